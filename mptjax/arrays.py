@@ -1,0 +1,84 @@
+"""Array conventions that every layer shares."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mptjax.errors import InputError
+
+Numeric: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer. Host code keeps NumPy as NumPy, so that float64 survives."""
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is being traced by `jit`, `vmap` or `grad`, so that its value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, otherwise `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def as_floats(value: Any, name: str) -> Numeric:
+    """`value` as a floating array of its own kind. A masked array's gaps become NaN."""
+    try:
+        array = namespace(value).asarray(value)
+        if array.dtype.kind == "c":
+            raise ValueError("it is complex")
+        if array.dtype not in (np.float32, np.float64):
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}") from None
+    return np.where(value.mask, np.nan, array) if isinstance(value, np.ma.MaskedArray) else array
+
+
+def as_vectors(value: Any, name: str) -> Numeric:
+    """`value` as a floating array of shape (..., 3)."""
+    array = as_floats(value, name)
+    if array.shape[-1:] != (3,):
+        raise InputError(f"{name} must have shape (..., 3), got {array.shape}")
+    return array
+
+
+def working_dtype(array: Numeric) -> np.dtype:
+    """The precision to compute in: that of `array`, or float32 while JAX's x64 mode is off."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+def matmul(a: Numeric, b: Numeric) -> jax.Array:
+    """A matrix product at full precision, which accelerators do not give by default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def norm(vectors: Numeric, axis: int = -1) -> jax.Array:
+    """The Euclidean norm, with a zero gradient (not NaN) at zero."""
+    squared = jnp.sum(vectors * vectors, axis)
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
+def unit(vectors: Numeric, axis: int = -1) -> jax.Array:
+    """Vectors scaled to length one. Zero stays zero."""
+    length = jnp.expand_dims(norm(vectors, axis), axis)
+    return vectors / jnp.where(length == 0, 1, length)
+
+
+def perpendiculars(direction: Numeric) -> tuple[jax.Array, jax.Array]:
+    """Two unit vectors that make a right-handed frame with the unit vector `direction`, all (3, ...)."""
+    x, y, z = direction
+    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
+    a = -1 / (sign + z)
+    b = x * y * a
+    return jnp.stack([1 + sign * x * x * a, sign * b, -sign * x]), jnp.stack([b, sign + y * y * a, -y])
+
+
+def dot(a: Numeric, b: Numeric) -> jax.Array:
+    """The dot product over the first axis, written out because XLA's reductions are slow on short axes."""
+    return sum((a[i] * b[i] for i in range(1, len(a))), a[0] * b[0])
+
+
+def cross(a: Numeric, b: Numeric) -> jax.Array:
+    """The cross product over the first axis."""
+    return jnp.stack([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])

@@ -1,0 +1,134 @@
+"""Running a jitted function over any number of rows, with few compilations and every core."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mptjax.arrays import is_traced, namespace
+from mptjax.lanes import map_selected, on_cpu
+
+State = TypeVar("State")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "mptjax")
+
+
+def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
+    # JAX's context managers act on one thread only.
+    x64, device = jax.config.read("jax_enable_x64"), jax.config.jax_default_device
+
+    def run(item: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return task(item)
+
+    return list(_pool().map(run, items))
+
+
+def block_size(rows: int, values_per_row: int) -> int:
+    """One of a few powers of two, so that recordings of any length share their compilations."""
+    if rows <= 8:
+        return 8
+    budget, most = (1 << 20, 1 << 13) if on_cpu() else (1 << 25, 1 << 18)
+    largest = min(most, max(128, 1 << int(np.log2(budget / values_per_row))))
+    return largest if on_cpu() or rows > 1 << 13 else min(largest, 1 << 13)
+
+
+def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) -> Any:
+    """`function(shared, block of rows, count)` over all `rows`, a pytree with one leading axis.
+
+    Blocks are padded with zeros to `size`, and `count` says how many rows are real. Concrete input gives NumPy
+    results; traced input is looped over inside the trace.
+    """
+    length = len(jax.tree.leaves(rows)[0])
+    if is_traced(shared, rows) or is_tracing():
+        return _map_traced(function, shared, rows, length, size)
+
+    def compute(start: int) -> Any:
+        count = min(size, length - start)
+        block = jax.tree.map(lambda a: _padded(np.asarray(a[start : start + count]), size), rows)
+        return jax.tree.map(lambda a: np.asarray(a)[:count], function(shared, block, np.int32(count)))
+
+    if length <= size:
+        return jax.tree.map(np.array, compute(0))
+    shapes = jax.eval_shape(function, shared, jax.tree.map(lambda a: _like(a, size), rows), np.int32(0))
+    results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), shapes)
+
+    def store(start: int) -> None:
+        jax.tree.map(lambda whole, part: np.copyto(whole[start : start + size], part), results, compute(start))
+
+    in_parallel(store, range(0, length, size))
+    return results
+
+
+def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, selected: Any, results: Any) -> Any:
+    """`results` from `map_blocks`, with the `selected` rows replaced by those of another `function`."""
+    if is_traced(shared, rows, selected):
+        return map_selected(lambda part, count: function(shared, part, count), rows, size, selected, results)
+    if len(at := np.flatnonzero(selected)):
+        better = map_blocks(function, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size)
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
+            whole[at] = part
+    return results
+
+
+def is_tracing() -> bool:
+    """Whether an enclosing `jit` is staging out even the operations on constants."""
+    return is_traced(_constant())
+
+
+@jax.jit
+def _constant() -> jax.Array:
+    return jnp.zeros(())
+
+
+def _like(array: Any, size: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((size, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    if len(array) == size:
+        return array
+    padded = np.zeros((size, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def _map_traced(function: Callable[..., Any], shared: Any, rows: Any, length: int, size: int) -> Any:
+    size = min(size, max(8, 1 << (length - 1).bit_length()))
+    blocks = max(1, -(-length // size))
+
+    def split(array: Any) -> jax.Array:
+        padding = [(0, blocks * size - length)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(blocks, size, *array.shape[1:])
+
+    counts = np.clip(length - size * np.arange(blocks), 0, size).astype(np.int32)
+    results = lax.map(lambda block: function(shared, *block), (jax.tree.map(split, rows), counts))
+    return jax.tree.map(lambda a: a.reshape(blocks * size, *a.shape[2:])[:length], results)
+
+
+def repeat_while(again: Callable[[State], Any], step: Callable[[State], State], state: State, traced: bool) -> State:
+    """`lax.while_loop` inside a trace; otherwise a Python loop, which compiles only the steps that it takes."""
+    if traced:
+        return lax.while_loop(again, step, state)
+    while again(state):
+        state = step(state)
+    return state
+
+
+def returned_like(results: State, *inputs: Any) -> State:
+    """`results` as JAX arrays if any of `inputs` is one. NumPy in gives NumPy out."""
+    return jax.tree.map(jnp.asarray, results) if namespace(inputs) is jnp else results

@@ -1,0 +1,1 @@
+"""The field of a source, apart from any sensor or solver."""

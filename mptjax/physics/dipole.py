@@ -1,0 +1,68 @@
+"""The point dipole: its field, the field's derivatives, and the moment behind a field.
+
+Apart from `dipole_field`, vectors have their three components on the first axis and the rest broadcast, and
+the factor μ₀/4π is left to the caller, who usually works in scaled units.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from mptjax.arrays import as_vectors, dot, namespace
+from mptjax.errors import InputError
+
+MU0_OVER_4PI = 9.999999998679672e-8
+"""μ₀/4π in T·m/A (CODATA 2022)."""
+
+
+def _inverse_length(offset: Array) -> Array:
+    return 1 / namespace(offset).sqrt(dot(offset, offset))
+
+
+def field(offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
+    """(3n(m·n) − m)/r³ at `offset` = r·n from the magnet."""
+    inverse = _inverse_length(offset)
+    n = offset * inverse
+    return (3 * dot(moment, n) * n - moment) * inverse**3
+
+
+def moment_behind(offset: Float[Array, "3 ..."], b: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
+    """The moment whose `field` at `offset` is `b`."""
+    r2 = dot(offset, offset)
+    return jnp.sqrt(r2) * (1.5 * offset * dot(offset, b) - r2 * b)
+
+
+def response(
+    offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."], axis: Float[Array, "3 ..."]
+) -> tuple[Float[Array, "..."], Float[Array, "3 ..."], Float[Array, "3 ..."]]:
+    """`axis`·`field`, and its gradients with respect to the magnet's position and its moment."""
+    inverse = _inverse_length(offset)
+    n = offset * inverse
+    an, mn, am = dot(axis, n), dot(moment, n), dot(axis, moment)
+    cubed = inverse * inverse * inverse
+    by_position = -3 * cubed * inverse * (axis * mn + moment * an + n * (am - 5 * an * mn))
+    return (3 * an * mn - am) * cubed, by_position, (3 * an * n - axis) * cubed
+
+
+def dipole_field(
+    position: Float[ArrayLike, "... 3"], moment: Float[ArrayLike, "... 3"], points: Float[ArrayLike, "n 3"]
+) -> Float[Array, "... n 3"]:
+    """The field (T) at `points` (m) of a dipole at `position` (m) with `moment` (A·m²).
+
+    B = μ₀/4π · (3n(m·n) − m)/r³, where r·n runs from the magnet to the point.
+    """
+    x, m, at = as_vectors(position, "position"), as_vectors(moment, "moment"), as_vectors(points, "points")
+    if at.ndim != 2:
+        raise InputError(f"points must have shape (n, 3), got {at.shape}")
+    try:
+        jnp.broadcast_shapes(x.shape, m.shape)
+    except ValueError:
+        raise InputError(f"position {x.shape} and moment {m.shape} do not broadcast together") from None
+    # Subtracting before JAX rounds to float32 keeps a rig far from the origin precise.
+    return _field_in_tesla(at - x[..., None, :], m[..., None, :])
+
+
+@jax.jit
+def _field_in_tesla(offset: Array, moment: Array) -> Array:
+    offset, moment = (jnp.moveaxis(v, -1, 0) for v in jnp.broadcast_arrays(offset, moment))
+    return MU0_OVER_4PI * jnp.moveaxis(field(offset, moment), 0, -1)

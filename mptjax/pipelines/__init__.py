@@ -1,0 +1,1 @@
+"""The public estimators, which check input and put the numerical steps together."""

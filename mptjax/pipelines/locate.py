@@ -1,0 +1,64 @@
+"""`locate`: each frame alone, from all its channels."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
+from mptjax.blocks import block_size, returned_like
+from mptjax.results import Fit, Status, flag
+from mptjax.rig.noise import Noise
+from mptjax.rig.rig import Rig
+from mptjax.solve.fit import fit_rows
+from mptjax.solve.model import MICROTESLA, Model, checked_readings, model_of
+from mptjax.survey.survey import Survey, survey
+from mptjax.solve.verdict import Rows
+
+
+def locate(rig: Rig, readings: Float[ArrayLike, "... frames channels"]) -> Fit:
+    """The maximum-likelihood pose of each frame of `readings` (T), with no initial guess.
+
+    NaN and clipped channels are left out frame by frame. The rig's volume and strength are used if it has them.
+    The noise (unless the rig gives it) and any background are estimated for each recording. With six channels
+    and neither noise nor strength known, no residual is left to tell the noise, and `covariance` is `None`.
+    """
+    shape, recordings = as_recordings(rig, readings)
+    model = model_of(rig, working_dtype(recordings))
+    block = block_size(math.prod(shape), rig.channels)
+    found = survey(model, recordings, rig.background, block)
+    rows = fit_frames(model, recordings, found, block)
+    if rig.noise is None and rig.channels == model.unknowns:
+        rows = rows._replace(covariance=None)
+    fit = Fit(*jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), rows), **findings(rig, model, found, shape))
+    return returned_like(fit, readings)
+
+
+def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
+    """The shape of the frames, and the readings as (recordings, frames, channels)."""
+    array = checked_readings(rig, readings)
+    return array.shape[:-1], array.reshape(-1, *(array.shape[-2:-1] or (1,)), array.shape[-1])
+
+
+def fit_frames(model: Model, recordings: Numeric, found: Survey, block: int) -> Rows:
+    """The fit of every frame, (recordings, frames, ·), under the conditions `found`."""
+    count, frames, channels = recordings.shape
+    fits = fit_rows(model, recordings.reshape(-1, channels), found.conditions(frames), block)
+    fits = jax.tree.map(lambda a: a.reshape(count, frames, *a.shape[1:]), fits)
+    return fits._replace(status=fits.status | flag(found.unfitted[:, None], Status.POOR_FIT))
+
+
+def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The `noise` and `background` fields of a result with frames of this `shape`."""
+    xp, batch, frames = namespace(found), shape[:-1], shape[-1] if shape else 1
+    noise = rig.noise
+    if not model.noise_known:
+        levels = found.noise.reshape(*batch, 1, 1, 3) if batch else found.noise[0]
+        pattern = MICROTESLA if noise is None else noise.absolute
+        noise = jax.tree.unflatten(jax.tree.structure(Noise()), [levels[..., 0] * pattern, levels[..., 1]])
+    background = None
+    if rig.background != "none" and (is_traced(found) or np.any(found.level)):
+        background = xp.broadcast_to(found.background(frames), (len(found.level), frames, 3)).reshape(*shape, 3)
+    return {"noise": noise, "background": background}

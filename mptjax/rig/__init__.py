@@ -1,0 +1,1 @@
+"""Sensors, volume and noise: the one measurement model."""

@@ -1,0 +1,181 @@
+"""The rig: what each channel reads for a given magnet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from mptjax.arrays import Numeric, as_floats, as_vectors, is_traced, namespace
+from mptjax.errors import InputError
+from mptjax.physics.dipole import dipole_field
+from mptjax.rig.mount import Mount
+from mptjax.rig.noise import Noise
+from mptjax.rig.volume import Volume, brief, checked
+
+MAX_SENSORS = 4096
+BACKGROUNDS = ("auto", "none", "constant", "drifting")
+
+
+class FileConventions(eqx.Module):
+    """How a rig's files are written. The numerics never look at this."""
+
+    length_unit: str = eqx.field(static=True, default="m")
+    field_unit: str = eqx.field(static=True, default="T")
+    tesla_per_count: float | None = eqx.field(static=True, default=None)
+    columns: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
+
+
+class Rig(eqx.Module):
+    """Magnetometers around a volume. Channel c of sensor s reads `axes[c]`·B(`positions[s]`) + `offset[c]`.
+
+    Args:
+        positions: (sensors, 3), in m.
+        axes: for each sensor, one to three rows (one a channel) of any gain, skew or handedness. Or all rows
+            as one (channels, 3) array, with `counts` saying how many belong to each sensor.
+        offset: in T, one value or one for each channel.
+        range: in T, one value or one for each channel. A reading this large or larger is clipped.
+        volume: where the magnet can be.
+        noise: estimated from the readings if `None`.
+        moment: the magnet's strength in A·m², if it is known.
+        background: "auto", "none", "constant" (one uniform field a recording) or "drifting".
+        mount: where `optimise_layout` may put the sensors.
+    """
+
+    positions: Numeric
+    axes: Numeric
+    offset: Numeric
+    range: Numeric
+    volume: Volume | None
+    noise: Noise | None
+    moment: Numeric | None
+    mount: Mount | None
+    conventions: FileConventions
+    counts: tuple[int, ...] = eqx.field(static=True)
+    names: tuple[str, ...] = eqx.field(static=True)
+    background: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        positions: Any,
+        axes: Any,
+        *,
+        counts: Sequence[int] | None = None,
+        offset: Any = 0.0,
+        range: Any = np.inf,
+        volume: Volume | None = None,
+        noise: Noise | None = None,
+        moment: Any = None,
+        names: Sequence[str] | None = None,
+        background: str = "auto",
+        mount: Mount | None = None,
+        conventions: FileConventions | None = None,
+    ) -> None:
+        sensors = _count_sensors(positions)
+        self.positions = checked(positions, "sensor positions", (sensors, 3))
+        if counts is None:
+            blocks = [as_vectors(block, "a sensor's axes").reshape(-1, 3) for block in axes]
+            counts, axes = [len(block) for block in blocks], namespace(blocks).concatenate(blocks)
+        if len(counts) != sensors or not all(1 <= count <= 3 for count in counts):
+            raise InputError(f"each of the {sensors} sensors needs one to three axes, got counts {list(counts)}")
+        self.counts = tuple(int(count) for count in counts)
+        self.axes = checked(axes, "axes", (self.channels, 3))
+        self.offset = checked(_each_channel(offset, "offset", self.channels), "offset", (self.channels,))
+        self.range = _each_channel(range, "range", self.channels)
+        self.moment = None if moment is None else checked(moment, "the magnet's strength", (), positive=True)
+        self.names = tuple(f"s{i}" for i in np.arange(1, sensors + 1)) if names is None else tuple(names)
+        self.volume, self.noise, self.background, self.mount = volume, noise, background, mount
+        self.conventions = conventions or FileConventions()
+
+    def __check_init__(self) -> None:
+        if len(self.names) != self.sensors:
+            raise InputError(f"expected {self.sensors} sensor names, got {len(self.names)}")
+        name, uses = Counter(name.casefold() for name in self.names).most_common(1)[0]
+        if uses > 1:
+            raise InputError(f"{uses} sensors are named {name!r}")
+        if self.background not in BACKGROUNDS:
+            raise InputError(f"background must be one of {', '.join(BACKGROUNDS)}, got {self.background!r}")
+        for value, kind in ((self.volume, Volume), (self.noise, Noise), (self.mount, Mount)):
+            if not isinstance(value, kind | None):
+                raise InputError(f"expected a {kind.__name__} or None, got {type(value).__name__}")
+        if self.noise is not None:
+            _each_channel(self.noise.absolute, "absolute noise", self.channels)
+            _each_channel(self.noise.relative, "relative noise", self.channels)
+        if not is_traced(self.range) and not np.min(self.range) > 0:
+            raise InputError(f"range must be positive, got {np.min(self.range)}")
+        if not is_traced(self.axes) and not (live := np.any(self.axes, axis=1)).all():
+            raise InputError(f"the axis of channel {self.channel_names[int(np.argmin(live))]} is zero")
+
+    @classmethod
+    def triaxial(cls, positions: Any, **options: Any) -> "Rig":
+        """Ideal three-axis sensors, aligned with x, y and z. The options are those of `Rig`."""
+        sensors = _count_sensors(positions)
+        return cls(positions, np.tile(np.eye(3), (sensors, 1)), counts=(3,) * sensors, **options)
+
+    def replace(self, **changes: Any) -> "Rig":
+        """A copy with some of the constructor's arguments changed."""
+        return Rig(**(vars(self) | changes))
+
+    def select(self, sensors: Sequence[int]) -> "Rig":
+        """The rig with only these sensors, by index."""
+        keep = np.asarray(sensors)
+        rows = np.concatenate([np.flatnonzero(self.sensor_of_channel == sensor) for sensor in keep])
+        return self.replace(
+            positions=self.positions[keep],
+            axes=self.axes[rows],
+            offset=self.offset[rows],
+            range=self.range[rows],
+            noise=jax.tree.map(lambda level: level[rows] if level.ndim else level, self.noise),
+            counts=[self.counts[i] for i in keep],
+            names=[self.names[i] for i in keep],
+        )
+
+    @property
+    def sensors(self) -> int:
+        return len(self.counts)
+
+    @property
+    def channels(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def sensor_of_channel(self) -> np.ndarray:
+        return np.repeat(np.arange(self.sensors), self.counts)
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """`s1_x`, `s1_y`, ...: the letters count a sensor's channels, wherever they point."""
+        pairs = zip(self.names, self.counts, strict=True)
+        return tuple(f"{name}_{letter}" for name, count in pairs for letter in "xyz"[:count])
+
+    def measure(
+        self, position: Float[ArrayLike, "... 3"], moment: Float[ArrayLike, "... 3"]
+    ) -> Float[Array, "... channels"]:
+        """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), without noise or clipping."""
+        field = dipole_field(position, moment, self.positions)[..., self.sensor_of_channel, :]
+        return jnp.sum(field * self.axes, -1) + self.offset
+
+    def __repr__(self) -> str:
+        known = {"volume": self.volume, "noise": self.noise, "moment": self.moment}
+        details = "".join(f", {name}={brief(value)}" for name, value in known.items() if value is not None)
+        return f"Rig({self.sensors} sensors, {self.channels} channels{details})"
+
+
+def _count_sensors(positions: Any) -> int:
+    shape = as_floats(positions, "sensor positions").shape
+    if len(shape) != 2 or shape[1] != 3 or not shape[0]:
+        raise InputError(f"sensor positions must have shape (sensors, 3), got {shape}")
+    if shape[0] > MAX_SENSORS:
+        raise InputError(f"the rig has {shape[0]:,} sensors; the limit is {MAX_SENSORS:,}")
+    return shape[0]
+
+
+def _each_channel(value: Any, name: str, channels: int) -> Numeric:
+    array = as_floats(value, name)
+    if array.shape not in ((), (channels,)):
+        raise InputError(f"{name} must be one value or one for each of {channels} channels, got {array.shape}")
+    return array + np.zeros(channels, array.dtype)

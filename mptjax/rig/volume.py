@@ -1,0 +1,187 @@
+"""Where the magnet can be."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mptjax.arrays import Numeric, as_floats, is_traced, namespace, norm, perpendiculars, unit
+from mptjax.errors import InputError
+
+
+def checked(value: Any, name: str, shape: tuple[int, ...], *, positive: bool = False) -> Numeric:
+    """`value` as a finite array of `shape`."""
+    array = as_floats(value, name)
+    if array.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, got {array.shape}")
+    if not is_traced(array):
+        if not np.isfinite(array).all():
+            raise InputError(f"{name} must be finite, got {array.tolist()}")
+        if positive and not (np.asarray(array) > 0).all():
+            raise InputError(f"{name} must be positive, got {array.tolist()}")
+    return array
+
+
+class Volume(eqx.Module):
+    """A convex region, in metres."""
+
+    @property
+    @abc.abstractmethod
+    def centre(self) -> Numeric:
+        """The middle of the region, (3,)."""
+
+    @property
+    @abc.abstractmethod
+    def half_extent(self) -> Numeric:
+        """Half the sides of the axis-aligned box that holds the region, (3,)."""
+
+    @abc.abstractmethod
+    def place(self, fractions: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+        """Map the unit cube onto the region, so that uniform points stay uniform."""
+
+    @abc.abstractmethod
+    def nearest(self, points: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+        """The closest points of the region. Points inside stay where they are."""
+
+    @abc.abstractmethod
+    def depth(self, points: Float[Array, "... 3"]) -> Float[Array, "..."]:
+        """The distance to the nearest wall from inside; negative outside."""
+
+    @abc.abstractmethod
+    def wall_normals(self, overshoot: Float[Array, "3"]) -> Float[Array, "walls 3"]:
+        """The normals of the walls crossed by a point `overshoot` beyond the region; zero for the others."""
+
+    @abc.abstractmethod
+    def rescaled(self, origin: Numeric, length: Numeric) -> "Volume":
+        """The same region in the coordinates (x − origin)/length."""
+
+    def distance(self, points: Float[Array, "... 3"]) -> Float[Array, "..."]:
+        """How far each point is from the region; zero inside."""
+        return norm(points - self.nearest(points))
+
+    def contains(self, points: Float[Array, "... 3"]) -> Array:
+        """Whether each point is inside or on the surface."""
+        return self.depth(points) >= 0
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Float[Array, "... 3"]:
+        """Uniform random points."""
+        return self.place(jax.random.uniform(key, (*shape, 3)))
+
+
+class Box(Volume):
+    """An axis-aligned box from the corner `low` to the corner `high`."""
+
+    low: Numeric
+    high: Numeric
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self.low, self.high = checked(low, "box min", (3,)), checked(high, "box max", (3,))
+        if not is_traced(self.low, self.high) and not np.less(self.low, self.high).all():
+            raise InputError(f"box min {self.low.tolist()} must be below max {self.high.tolist()} on each axis")
+
+    @property
+    def centre(self) -> Numeric:
+        return (self.low + self.high) / 2
+
+    @property
+    def half_extent(self) -> Numeric:
+        return (self.high - self.low) / 2
+
+    def place(self, fractions: Array) -> Array:
+        return self.low + fractions * (self.high - self.low)
+
+    def nearest(self, points: Array) -> Array:
+        return jnp.clip(points, self.low, self.high)
+
+    def depth(self, points: Array) -> Array:
+        return jnp.minimum(points - self.low, self.high - points).min(-1)
+
+    def wall_normals(self, overshoot: Array) -> Array:
+        return jnp.diag(jnp.sign(overshoot))
+
+    def rescaled(self, origin: Numeric, length: Numeric) -> "Box":
+        return jax.tree.map(lambda corner: (corner - origin) / length, self)
+
+    def __repr__(self) -> str:
+        return f"Box({brief(self.low)}, {brief(self.high)})"
+
+
+class Cylinder(Volume):
+    """A cylinder that rises `height` along `axis` from the centre of its `base`."""
+
+    base: Numeric
+    axis: Numeric
+    radius: Numeric
+    height: Numeric
+
+    def __init__(self, base: Any, axis: Any, radius: Any, height: Any) -> None:
+        self.base = checked(base, "cylinder base", (3,))
+        self.axis = direction(axis, "cylinder axis")
+        self.radius = checked(radius, "cylinder radius", (), positive=True)
+        self.height = checked(height, "cylinder height", (), positive=True)
+
+    @property
+    def centre(self) -> Numeric:
+        return self.base + self.axis * self.height / 2
+
+    @property
+    def half_extent(self) -> Numeric:
+        return abs(self.axis) * self.height / 2 + self.radius * abs(1 - self.axis**2) ** 0.5
+
+    def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Array, "... 3"]:
+        """The point with these cylindrical coordinates."""
+        u, v = perpendiculars(jnp.asarray(self.axis))
+        across = jnp.cos(angle)[..., None] * u + jnp.sin(angle)[..., None] * v
+        return self.base + jnp.asarray(radius)[..., None] * across + jnp.asarray(height)[..., None] * self.axis
+
+    def split(self, points: Array) -> tuple[Float[Array, "... 3"], Float[Array, "..."]]:
+        """Each point's offset from the axis, and its height above the base."""
+        height = jnp.sum((points - self.base) * self.axis, -1)
+        return points - self.base - height[..., None] * self.axis, height
+
+    def place(self, fractions: Array) -> Array:
+        area, turn, rise = jnp.moveaxis(fractions, -1, 0)
+        return self.point(self.radius * jnp.sqrt(area), 2 * jnp.pi * turn, self.height * rise)
+
+    def nearest(self, points: Array) -> Array:
+        across, height = self.split(points)
+        beyond_wall = 1 - self.radius / jnp.maximum(norm(across), self.radius)
+        beyond_end = height - jnp.clip(height, 0, self.height)
+        return points - beyond_wall[..., None] * across - beyond_end[..., None] * self.axis
+
+    def depth(self, points: Array) -> Array:
+        across, height = self.split(points)
+        return jnp.minimum(self.radius - norm(across), jnp.minimum(height, self.height - height))
+
+    def wall_normals(self, overshoot: Array) -> Array:
+        along = self.axis * jnp.sum(overshoot * self.axis)
+        parts = jnp.stack([along, overshoot - along])
+        # On a tilted cylinder, rounding leaves a trace of each part in the other.
+        return unit(parts) * (norm(parts) > 1e-2 * norm(overshoot))[:, None]
+
+    def rescaled(self, origin: Numeric, length: Numeric) -> "Cylinder":
+        scaled = [(self.base - origin) / length, self.axis, self.radius / length, self.height / length]
+        return jax.tree.unflatten(jax.tree.structure(self), scaled)
+
+    def __repr__(self) -> str:
+        return f"Cylinder({', '.join(f'{name}={brief(value)}' for name, value in vars(self).items())})"
+
+
+def direction(value: Any, name: str) -> Numeric:
+    """`value` as a unit vector."""
+    vector = checked(value, name, (3,))
+    length = namespace(vector).linalg.norm(vector)
+    if not is_traced(length) and length == 0:
+        raise InputError(f"{name} must not be zero")
+    return vector / length
+
+
+def brief(value: Any) -> str:
+    """A few digits of a small array, for representations."""
+    if is_traced(value) or not isinstance(value, np.ndarray | np.generic | jax.Array):
+        return repr(value)
+    return np.array2string(np.asarray(value), separator=", ", threshold=6, formatter={"all": "{:.4g}".format})

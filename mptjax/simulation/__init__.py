@@ -1,0 +1,1 @@
+"""Trajectories, readings and the named benchmark scenarios."""

@@ -1,0 +1,117 @@
+"""Least squares on the field equations, for a pose (6, lanes): position, then moment."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mptjax.arrays import dot
+from mptjax.lanes import diagonal, gram, identity, sweep, total
+from mptjax.physics.dipole import response
+from mptjax.solve.model import Frames, Model
+
+Pose = Float[Array, "6 lanes"]
+
+
+def tolerance(dtype: Any) -> float:
+    """The gain in chi-square below which a step is the last: it moves the pose 0.3 or 10⁻⁴ standard errors."""
+    return 0.1 if dtype == jnp.float32 else 1e-8
+
+
+def direction(pose: Pose) -> Float[Array, "3 lanes"]:
+    return pose[3:] * lax.rsqrt(dot(pose[3:], pose[3:]) + 1e-30)
+
+
+def whitened(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Float[Array, "7 channels lanes"]:
+    """The weighted Jacobian, with the weighted residual as a seventh row.
+
+    With a known strength and `hold`, the moment can only turn.
+    """
+    position, moment = pose[:3, None, None], pose[3:, None, None]
+    predicted, by_position, by_moment = response(model.sensors - position, moment, model.axes)
+    if frames.strength is not None:
+        by_moment -= hold * moment * (predicted / (dot(moment, moment) + 1e-30))
+    rows = jnp.concatenate([by_position, by_moment, (frames.values - predicted)[None]]) * frames.weights
+    return rows.reshape(7, -1, pose.shape[-1])
+
+
+def pinned(normal: Array, frames: Frames, pose: Pose, hold: Any = True) -> tuple[Array, Array]:
+    """`normal` made regular along a held strength, and what that adds to the 6 × 6 covariance."""
+    if frames.strength is None:
+        return normal, jnp.zeros((6, 6, 1), normal.dtype)
+    radial = jnp.pad(hold * direction(pose), ((3, len(normal) - 6), (0, 0)))
+    stiffness = normal[3, 3] + normal[4, 4] + normal[5, 5] + 1e-10
+    outer = radial[:, None] * radial
+    return normal + stiffness * outer, outer[:6, :6] / stiffness
+
+
+def normal_equations(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Float[Array, "7 7 lanes"]:
+    """[[JᵀJ, Jᵀr], [rᵀJ, χ²]]."""
+    return gram(whitened(model, frames, pose, hold))
+
+
+def with_strength(frames: Frames, pose: Pose, hold: Any = True) -> Pose:
+    """`pose` with the known strength, if there is one."""
+    if frames.strength is None:
+        return pose
+    return jnp.where(hold, jnp.concatenate([pose[:3], direction(pose) * frames.strength]), pose)
+
+
+def advance(model: Model, pose: Pose, step: Pose) -> Pose:
+    """Take `step`, shortened so that the magnet goes at most half-way to a sensor."""
+    reach = 0.5 * model.nearest_sensor(pose[:3])
+    return pose + step * jnp.minimum(1, reach * lax.rsqrt(dot(step[:3], step[:3]) + 1e-30))
+
+
+def descend(model: Model, frames: Frames, pose: Pose, iterations: Any, hold: Any = True) -> tuple[Pose, Array]:
+    """Levenberg-Marquardt from `pose`. Returns the best pose and its normal equations.
+
+    A lane stops for good when it has converged, so that no frame depends on its neighbours.
+    """
+    lanes, least = pose.shape[-1], 10 * jnp.finfo(pose.dtype).eps
+
+    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, active, best, normal, damping, trial = state
+        candidate = normal_equations(model, frames, trial, hold)
+        better = active & ((candidate[6, 6] <= normal[6, 6]) | (count == 0))
+        best, normal = jnp.where(better, trial, best), jnp.where(better, candidate, normal)
+        damping = jnp.where(better, jnp.maximum(damping / 8, least), jnp.maximum(damping * 8, 1e-5))
+        step = sweep(pinned(normal, frames, best, hold)[0] * (1 + damping * identity(7, normal)), 6)[:6, 6]
+        gain = total(step * normal[:6, 6])
+        # Heavy damping makes any step small, so only a lightly damped one shows convergence.
+        active &= (gain > 1e-2 * tolerance(pose.dtype)) | ((damping > 1e-5) & (damping < 1e2))
+        return count + 1, active, best, normal, damping, with_strength(frames, advance(model, best, step), hold)
+
+    start = with_strength(frames, pose, hold)
+    state = (0, jnp.ones(lanes, bool), start, jnp.zeros((7, 7, lanes), pose.dtype), jnp.full_like(pose[0], 1e-3), start)
+    _, _, pose, normal, _, _ = lax.while_loop(lambda s: (s[0] < iterations) & s[1].any(), iterate, state)
+    return pose, normal
+
+
+@jax.custom_jvp
+def stationary(model: Model, frames: Frames, pose: Pose) -> Pose:
+    """`pose`, which must minimise chi-square, with the derivatives that follow from its doing so."""
+    return pose
+
+
+@stationary.defjvp
+def _implicit_derivative(primals: tuple[Model, Frames, Pose], tangents: tuple[Any, ...]) -> tuple[Pose, Pose]:
+    model, frames, pose = primals
+    pose = stationary(model, frames, pose)
+
+    def slope(model: Model, frames: Frames, free: Pose) -> Pose:
+        rows = whitened(model, frames, with_strength(frames, free))
+        return -jnp.sum(rows[:6] * rows[6], 1)
+
+    # The exact Hessian, not JᵀJ: they differ by the residual, and most where it matters, near a singular pose.
+    basis = jnp.broadcast_to(jnp.eye(6, dtype=pose.dtype)[..., None], (6, *pose.shape))
+    hessian = jax.vmap(lambda v: jax.jvp(lambda p: slope(model, frames, p), (pose,), (v,))[1])(basis)
+    hessian = (hessian + hessian.swapaxes(0, 1)) / 2
+    hessian = pinned(hessian, frames, pose)[0]
+    probe = diagonal(sweep(lax.stop_gradient(hessian), 6)) * diagonal(hessian)
+    regular = jnp.all((probe < 0) & (probe > -0.5 / jnp.finfo(pose.dtype).eps), 0)
+    inverse = jnp.where(regular, sweep(jnp.where(regular, hessian, identity(6, hessian)), 6), 0)
+    push = jax.jvp(lambda m, f: slope(m, f, pose), (model, frames), tangents[:2])[1]
+    return pose, jax.jvp(with_strength, (frames, pose), (tangents[1], total(inverse * push[:, None])))[1]

@@ -1,0 +1,87 @@
+"""Starting poses from a search over trial positions.
+
+The field is linear in the moment, so the best moment at each trial position, and how much of the reading it
+explains, come from two matrix products and a 3 × 3 solve.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mptjax.arrays import dot, matmul
+from mptjax.lanes import pick
+from mptjax.physics.dipole import field
+from mptjax.rig.volume import Box, Volume
+from mptjax.solve.model import Frames, Model
+
+_PAIRS = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))
+_OCTANTS = np.indices((2, 2, 2)).reshape(3, -1).T
+
+
+class Grid(NamedTuple):
+    """Trial positions (3, points, groups), and each channel's response to a unit moment at them."""
+
+    points: Array
+    responses: Float[Array, "rows channels"]
+    products: Float[Array, "rows channels"]
+
+
+def spread_points(count: int) -> np.ndarray:
+    """Evenly spread points of the unit cube that line up with no plane of sensors (the R₃ sequence)."""
+    return (0.5 + np.arange(1, count + 1)[:, None] / 1.2207440846057596 ** np.arange(1, 4)) % 1
+
+
+def _region(model: Model) -> Volume:
+    return model.volume or Box(np.full(3, -1.0), np.full(3, 1.0))
+
+
+def coarse_grid(model: Model) -> Grid:
+    """One group of points over the volume, or around the sensors if there is none."""
+    fractions = (np.indices((3, 3, 3)).reshape(3, -1).T + 0.5) / 3 + 0.01 * (spread_points(27) - 0.5)
+    return _grid(model, _region(model).place(jnp.asarray(fractions[:, None], model.length.dtype)))
+
+
+def fine_grid(model: Model) -> Grid:
+    """Sixteen groups: the octants of the volume, and those of the space around the sensors."""
+    spread = spread_points(64)[:, None]
+    inside = _region(model).place(jnp.asarray((spread + _OCTANTS) / 2, model.length.dtype))
+    height, turn, radius = np.moveaxis(spread * [1, np.pi / 2, 1], -1, 0)
+    ring = np.sqrt(1 - height**2)
+    outward = np.stack([ring * np.cos(turn), ring * np.sin(turn), height], -1) * (2 * _OCTANTS - 1)
+    return _grid(model, jnp.concatenate([inside, outward * 0.4 * 20 ** radius[..., None]], 1))
+
+
+def _grid(model: Model, points: Array) -> Grid:
+    points = jnp.moveaxis(points, -1, 0).astype(model.length.dtype)
+    offset = model.sensors[:, None, ..., 0] - points.reshape(3, -1, 1, 1)
+    # The dipole tensor is symmetric: a channel's response to the moment is the field of its axis.
+    responses = field(offset, model.axes[:, None, ..., 0]).reshape(3, offset.shape[1], -1)
+    responses = jnp.clip(jnp.nan_to_num(responses), -1e5, 1e5)
+    products = jnp.concatenate([responses[i] * responses[j] for i, j in _PAIRS])
+    return Grid(points, responses.reshape(-1, responses.shape[-1]), products)
+
+
+def best_points(grid: Grid, frames: Frames) -> Float[Array, "6 groups lanes"]:
+    """The pose in each group that explains most of each frame."""
+    lanes = frames.values.shape[-1]
+    weight = (frames.even**2).reshape(-1, lanes)
+    shape = (*grid.points.shape[1:], lanes)
+    b = matmul(grid.responses, weight * frames.values.reshape(-1, lanes)).reshape(3, *shape)
+    normal = matmul(grid.products, weight).reshape(6, *shape)
+
+    def best_moment(normal: Array, b: Array) -> Array:
+        xx, yy, zz, yz, xz, xy = normal / (normal[0] + normal[1] + normal[2] + 1e-20)
+        xx, yy, zz = xx + 1e-5, yy + 1e-5, zz + 1e-5
+        cofactors = (
+            (yy * zz - yz * yz, yz * xz - xy * zz, xy * yz - yy * xz),
+            (yz * xz - xy * zz, xx * zz - xz * xz, xy * xz - xx * yz),
+            (xy * yz - yy * xz, xy * xz - xx * yz, xx * yy - xy * xy),
+        )
+        divisor = dot((xx, xy, xz), cofactors[0]) * (normal[0] + normal[1] + normal[2] + 1e-20)
+        return [dot(row, b) / divisor for row in cofactors]
+
+    points = jnp.broadcast_to(grid.points[..., None], b.shape)
+    point, normal, b = pick((points, normal, b), -dot(best_moment(normal, b), b))
+    return jnp.concatenate([point, jnp.stack(best_moment(normal, b))])

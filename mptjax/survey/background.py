@@ -1,0 +1,120 @@
+"""A uniform background field: whether a recording has one, and how it changes.
+
+The field is linear between evenly spaced knots. The models are nested (none, constant, a line, then twice the
+knots each time), so one Cholesky factor tells how much of the residual each of them explains.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from mptjax.arrays import Numeric, namespace
+from mptjax.solve.model import MICROTESLA
+from mptjax.survey.residuals import Residuals
+from mptjax.survey.statistics import variance_factor
+
+EVIDENCE = 35.0
+"""The gain in chi-square that a richer kind of model must show."""
+CONSTANT_SHARE, DRIFT_SHARE = 0.01, 0.15
+"""The share of the residual that a constant, and then a drift, must explain. Model error explains a little."""
+KNOT_PRICE = 7.5
+"""The gain in chi-square that each further knot must bring; chance alone brings 3."""
+
+
+class Background(NamedTuple):
+    """For each recording: `knots` in tesla, and `level` 0 for none, 1 for constant, more for drifting.
+
+    `change` is the chi-square that this update gains, and `blur` what the field's own error adds to a frame's.
+    """
+
+    knots: Float[Array, "recordings knots 3"]
+    level: Numeric
+    change: Numeric
+    blur: Numeric
+
+
+def knot_count(sample: int) -> int:
+    return (1 << int(np.clip(sample // 8, 1, 64)).bit_length() - 1) + 1
+
+
+def between_knots(knots: Float[Array, "recordings knots n"], share: Float[Array, "... frames"]) -> Numeric:
+    """The values, (recordings, frames, n), at these shares of the way through each recording."""
+    xp = namespace(knots, share)
+    place = xp.atleast_2d(share)[..., None] * (knots.shape[1] - 1)
+    index = xp.minimum(place.astype(np.int32), knots.shape[1] - 2)
+    before, after = (xp.take_along_axis(knots, index + step, 1) for step in (0, 1))
+    return before + (after - before) * (place - index).astype(knots.dtype)
+
+
+@functools.cache
+def _hierarchy(knots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nested basis at the knots, its inverse, and how many functions each level takes."""
+    share = np.linspace(0, 1, knots)
+    basis, sizes = [np.ones(knots), 2 * share - 1], [0, 1, 2]
+    while len(basis) < knots:
+        cells = len(basis) - 1
+        basis += [np.maximum(1 - abs(2 * (share * cells - cell) - 1), 0) for cell in range(cells)]
+        sizes.append(len(basis))
+    return np.array(basis).T, np.linalg.inv(np.array(basis).T), np.array(sizes)
+
+
+@jax.default_matmul_precision("highest")
+def update_background(
+    found: Residuals, dof: Numeric, share: Numeric, knots: Numeric, mode: str, free_strength: bool
+) -> Background:
+    """One Gauss-Newton step from `knots`, with every frame's pose eliminated, and the simplest model that fits.
+
+    With `free_strength`, the strength that the frames are held to is itself an unknown.
+    """
+    xp, (recordings, count, _) = namespace(found, dof, share, knots), knots.shape
+    factor = xp.fmax(variance_factor(found.chi_square, dof), 0.25)[:, None]
+    weight = ((4 + dof) / (4 * factor + found.chi_square))[..., None, None]
+    counted = ((dof > 0) & xp.isfinite(found.reduced).all((-1, -2)))[..., None, None]
+    raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (found.raw, found.reduced))
+
+    at_knots, from_knots, sizes = _hierarchy(count)
+    basis = between_knots(at_knots[None], share)
+    matrix, target = _over_knots(reduced, basis, free_strength)
+    diagonal = xp.diagonal(matrix, axis1=1, axis2=2)
+    ridge = 1e-5 * diagonal + 1e-6 * diagonal[:, :3].mean(-1, keepdims=True) + 1e-6 * raw[..., 0, 0].mean(-1)[:, None]
+    lower = xp.linalg.cholesky(matrix + (ridge + 1e-20)[..., None] * np.eye(3 * count))
+    current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
+    proposed = current + xp.linalg.solve(lower, target[..., None])
+    level = _simplest(proposed[..., 0] ** 2, sizes, dof.sum(-1), mode)
+
+    proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
+    coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
+    absorbed = raw[..., :3, :3].sum(1) / xp.maximum(counted.sum(1), 1)
+    blur = xp.trace(xp.linalg.solve(lower[:, :3, :3] @ lower[:, :3, :3].mT, absorbed), axis1=1, axis2=2)
+    change = ((proposed - current) ** 2).sum((1, 2))
+    return Background(xp.nan_to_num(at_knots @ coefficients * MICROTESLA), level, change, blur)
+
+
+def _over_knots(reduced: Numeric, basis: Numeric, free_strength: bool) -> tuple[Numeric, Numeric]:
+    """The normal equations of the basis coefficients, summed over the frames."""
+    recordings, frames, count = basis.shape
+    terms = (basis[..., None, None] * reduced[:, :, None, :3]).reshape(recordings, frames, 3 * count, 5)
+    matrix = (basis.mT @ terms[..., :3].reshape(recordings, frames, -1)).reshape(recordings, count, -1, 3)
+    matrix = matrix.swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
+    coupling, target = terms[..., 3].sum(1), terms[..., 4].sum(1)
+    if free_strength:
+        ratio = coupling / (reduced[..., 3, 3].sum(1, keepdims=True) + 1e-20)
+        matrix = matrix - ratio[:, None] * coupling[..., None]
+        target = target - ratio * reduced[..., 3, 4].sum(1, keepdims=True)
+    # Rounding in a frame's elimination can leave a trace of negative curvature.
+    floor = abs(namespace(matrix).linalg.eigvalsh(matrix[:, :3, :3])[:, :1, None].clip(max=0))
+    return matrix + 4 * floor * np.eye(3 * count), target
+
+
+def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, mode: str) -> Numeric:
+    """The level to use, given the chi-square that each coefficient gains over those before it."""
+    xp = namespace(gains)
+    drifts = xp.cumsum(gains[:, 3:], -1)[:, 3 * sizes[2:] - 4] - KNOT_PRICE * (sizes[2:] - 1)
+    best = 2 + xp.argmax(drifts, -1)
+    if mode != "auto":
+        return best if mode == "drifting" else xp.ones_like(best)
+    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, CONSTANT_SHARE * dof)
+    return xp.where(drifts.max(-1) > xp.maximum(EVIDENCE, DRIFT_SHARE * dof), best, constant)

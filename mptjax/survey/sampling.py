@@ -1,0 +1,51 @@
+"""The sample of frames that stands for a recording, and first guesses from it."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from mptjax.arrays import Numeric, namespace
+from mptjax.solve.model import MICROTESLA, Model
+from mptjax.survey.statistics import median
+
+Recordings = Float[Array, "recordings frames channels"]
+
+
+def sample_frames(readings: Recordings, size: int) -> tuple[Recordings, Numeric]:
+    """`size` evenly spaced frames that hold readings, padded with NaN, and how far through the recording each is."""
+    xp, frames = namespace(readings), readings.shape[1]
+    stride = max(1, frames // (64 * size))
+    usable = (abs(readings[:, ::stride]) > 0).sum(-1) >= 2
+    count, slot = usable.sum(-1, keepdims=True), np.arange(size)
+    rank = xp.where(count > size, slot * (count - 1) // max(size - 1, 1), xp.minimum(slot, usable.shape[1] - 1))
+    index = stride * xp.take_along_axis(xp.argsort(~usable, axis=-1, stable=True), rank, -1)
+    chosen = readings[np.arange(len(readings))[:, None], index]
+    return xp.where((slot < count)[..., None], chosen, np.nan), index / max(frames - 1, 1)
+
+
+def fields_of(model: Model, sample: Recordings) -> Recordings:
+    """The readings in µT, less their offsets, with NaN where they are clipped."""
+    offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.range))
+    values = sample / MICROTESLA
+    return namespace(model, sample).where(abs(values) < limit * (1 - 1e-6), values - offset, np.nan)
+
+
+def nominal_noise(model: Model, sample: Recordings) -> Float[Array, "recordings 3"]:
+    """The rig's noise if it is known, else a guess of 1%, as the factors of `Conditions.noise`."""
+    xp, dtype = namespace(model, sample), model.length.dtype
+    if model.noise_known:
+        return np.ones((len(sample), 3), dtype)
+    size = abs(fields_of(model, sample)).reshape(len(sample), -1)
+    typical = xp.nan_to_num(median(size, size > 0), nan=1) / model.unslotted(model.absolute).mean()
+    return xp.stack([0.01 * typical, 0.01 + 0 * typical, 1 + 0 * typical], -1).astype(dtype)
+
+
+@jax.default_matmul_precision("highest")
+def uniform_part(model: Model, sample: Recordings) -> Float[Array, "recordings 3"]:
+    """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet."""
+    xp = namespace(model, sample)
+    values = fields_of(model, sample).mT
+    middle, axes = median(values, xp.isfinite(values)), model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1))
+    rows = xp.isfinite(middle)[..., None] * axes
+    normal = rows.mT @ rows + 1e-6 * np.eye(3)
+    return xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])[..., 0] * MICROTESLA

@@ -1,0 +1,153 @@
+"""Rounds of fitting a sample of a recording's frames, until its noise and background are known."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+from mptjax.arrays import Numeric, is_traced, namespace
+from mptjax.blocks import is_tracing, repeat_while
+from mptjax.results import Status
+from mptjax.solve.fit import fit_rows
+from mptjax.solve.model import MICROTESLA, Conditions, Model
+from mptjax.survey.background import between_knots, knot_count, update_background
+from mptjax.survey.noise_level import estimate_noise
+from mptjax.survey.residuals import Residuals, Sample, residuals
+from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, uniform_part
+from mptjax.survey.statistics import choose, median
+
+ROUNDS = 12
+LARGE_SAMPLE = 2048
+FEWEST = 8
+"""A recording no longer than this is too short to show a background, or a constant strength."""
+
+
+class Survey(NamedTuple):
+    """Each field has a leading axis of recordings.
+
+    `noise` holds the factors of `Conditions.noise`; `knots` and `level` describe the `Background`; `strength` is
+    the median in A·m². `unfitted` marks a background that shows but cannot be determined.
+    """
+
+    noise: Numeric
+    knots: Numeric
+    level: Numeric
+    strength: Numeric
+    unfitted: Numeric
+
+    @classmethod
+    def plain(cls, noise: Numeric, knots: int = 2) -> "Survey":
+        count, dtype = len(noise), noise.dtype
+        zeros = np.zeros((count, knots, 3), dtype)
+        return cls(noise, zeros, np.zeros(count, np.int32), np.full(count, np.nan, dtype), np.zeros(count, bool))
+
+    def conditions(self, frames: int) -> Conditions:
+        """The conditions of every frame, flattened over the recordings."""
+        xp, shape = namespace(self), (len(self.noise), frames, 3)
+        return Conditions(*(xp.broadcast_to(a, shape).reshape(-1, 3) for a in (self.noise[:, None], self.background(frames))))
+
+    def background(self, frames: int) -> Numeric:
+        """The background (T), (recordings, frames, 3), or with one frame if it is known not to drift."""
+        if not is_traced(self) and self.level.max() < 2:
+            return self.knots[:, :1]
+        return between_knots(self.knots, np.arange(frames) / max(frames - 1, 1))
+
+
+class _State(NamedTuple):
+    """`plain` is the first round's answer, without a background, and `plain_misfit` its residual."""
+
+    trial: Survey
+    plain: Survey
+    plain_misfit: Numeric
+    round: Numeric
+    done: Numeric
+
+
+def survey(model: Model, readings: Recordings, mode: str, block: int, spare: int = 4096) -> Survey:
+    """Survey each recording, on a sample with about `spare` degrees of freedom, solved in blocks of `block`.
+
+    `mode` is the rig's background. The findings are constants to differentiation.
+    """
+    recordings, frames, channels = readings.shape
+    if frames <= FEWEST and mode == "auto":
+        mode = "none"
+    if model.noise_known and mode == "none":
+        return Survey.plain(np.ones((recordings, 3), model.length.dtype))
+    if is_traced(model, readings):
+        model, readings = lax.stop_gradient((model, readings))
+    else:
+        readings = np.asarray(readings)
+    size = min(frames, int(np.clip(spare // max(channels - model.unknowns, 1), 64, 512)))
+    with np.errstate(all="ignore"):
+        found = _survey_sample(model, readings, mode, size, block)
+        if not is_traced(found) and frames > size and len(again := np.flatnonzero(found.level > 0)):
+            # A background's own error is common to all frames, and no smoothing averages it away.
+            chosen = readings[again] if recordings > 1 else readings
+            finer = _survey_sample(model, chosen, mode, min(frames, LARGE_SAMPLE), block)
+            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, finer.knots.shape[1])))
+            for whole, part in zip(found, finer, strict=True):
+                whole[again] = part
+    return found
+
+
+def _survey_sample(model: Model, readings: Recordings, mode: str, size: int, block: int) -> Survey:
+    sample, share = sample_frames(readings, size)
+    start = Survey.plain(nominal_noise(model, sample), knot_count(size))
+    state = _State(start, start, start.strength, start.level, start.unfitted)
+    step = functools.partial(_round, model, sample, share, mode, block)
+    return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample) or is_tracing()).trial
+
+
+def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block: int, state: _State) -> _State:
+    """Fit the sample under the trial conditions, and learn better ones from what is left."""
+    xp, shape = namespace(model, readings, state), readings.shape[:2]
+    conditions = Conditions(xp.repeat(state.trial.noise[:, None], shape[1], 1), between_knots(state.trial.knots, share))
+    pending = xp.where(state.done[:, None, None], np.nan, readings)
+    fits = fit_rows(model, *jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (pending, conditions)), block)
+    fits = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), fits)
+    fitted, trusted = fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0
+    counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
+    strengths = xp.linalg.norm(fits.moment, axis=-1)
+    found = state.trial._replace(strength=median(strengths, counted))
+
+    # Six channels leave no residual, but a magnet's strength is constant, and that leaves one.
+    pooled = sum(model.counts) == 6 and model.strength is None and shape[1] > FEWEST
+    moment = fits.moment * (found.strength[:, None] / strengths)[..., None] if pooled else fits.moment
+    dof = xp.where(counted if pooled else fitted, fits.dof + pooled, 0)
+
+    def residuals_with(noise: Numeric) -> Residuals:
+        sample = Sample(readings, conditions._replace(noise=noise[..., None, :]), fits.position, moment)
+        return residuals(model, sample, pooled or model.strength is not None, block)
+
+    if not model.noise_known:
+        guess = nominal_noise(model, readings - _background_readings(model, conditions))
+        estimate = estimate_noise(residuals_with, guess, dof)
+        # Strengths that scatter by far more than any sensor's noise belong to different magnets.
+        credible = xp.isfinite(estimate).all(-1) & ((not pooled) | (estimate[:, :2] < 15 * guess[:, :2]).all(-1))
+        found = found._replace(noise=choose(credible, estimate, guess))
+    if mode == "none":
+        return state._replace(trial=found, done=~state.done)
+
+    left = residuals_with(found.noise)
+    update = update_background(left, dof, share, found.knots, mode, pooled)
+    misfits = left.deviation * xp.sqrt(left.chi_square / dof)
+    first, misfit = state.round == 0, median(misfits, dof > 0)
+    plain, plain_misfit = choose(first, (found, misfit), (state.plain, state.plain_misfit))
+    uniform = uniform_part(model, readings)
+    lost = (median(misfits / left.scale, dof > 0) > 0.1) | (trusted.sum(-1) < 0.25 * fitted.sum(-1))
+    swamped = first & lost & (xp.linalg.norm(uniform, axis=-1) > 0.5 * MICROTESLA * median(left.scale, fitted))
+    done = (~swamped & ((update.change < 10) | (first & (update.level == 0)))) | (state.round + 1 >= ROUNDS)
+
+    knots = choose(swamped, uniform[:, None], update.knots)
+    undetermined = (update.blur > 3) | (update.change > 100)
+    found = found._replace(knots=knots, level=update.level, unfitted=undetermined)
+    helped = (update.level > 0) & ((misfit <= 1.05 * plain_misfit) | (mode != "auto"))
+    found = choose(done & ~helped, plain, found)
+    return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)
+
+
+def _background_readings(model: Model, conditions: Conditions) -> Numeric:
+    xp = namespace(model, conditions)
+    return (conditions.background[..., None, :] * model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1))).sum(-1)
