@@ -1,5 +1,13 @@
 from .errors import InputError as InputError
+from .io.recording import load_recording as load_recording
+from .io.rig_file import load_rig as load_rig
+from .io.rig_file import save_rig as save_rig
+from .io.save import save_recording as save_recording
+from .io.save import save_track as save_track
+from .io.track_file import load_track as load_track
 from .physics.dipole import dipole_field as dipole_field
+from .pipelines.locate import locate as locate
+from .pipelines.pairs import locate_pairs as locate_pairs
 from .results import Fit as Fit
 from .results import Status as Status
 from .results import Track as Track
@@ -14,6 +22,5 @@ from .simulation.scenario import Scenario as Scenario
 from .simulation.scenario import Simulation as Simulation
 from .simulation.scenario import scenario as scenario
 from .simulation.scenario import simulate as simulate
-from .pipelines.locate import locate as locate
 from .solve.pair import PairSolutions as PairSolutions
 from .solve.pair import solve_pair as solve_pair

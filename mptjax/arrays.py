@@ -12,14 +12,19 @@ Numeric: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer. Host code keeps NumPy as NumPy, so that float64 survives."""
 
 
+def _holds(kind: type, trees: Any) -> bool:
+    # NumPy is ruled out first because JAX's types are slow to test for, which shows in a call on one frame.
+    return any(type(leaf) is not np.ndarray and isinstance(leaf, kind) for leaf in jax.tree_util.tree_leaves(trees))
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is being traced by `jit`, `vmap` or `grad`, so that its value cannot be read."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return _holds(jax.core.Tracer, trees)
 
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, otherwise `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    return jnp if _holds(jax.Array, trees) else np
 
 
 def as_floats(value: Any, name: str) -> Numeric:

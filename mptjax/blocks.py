@@ -53,14 +53,17 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
     Blocks are padded with zeros to `size`, and `count` says how many rows are real. Concrete input gives NumPy
     results; traced input is looped over inside the trace.
     """
-    length = len(jax.tree.leaves(rows)[0])
-    if is_traced(shared, rows) or is_tracing():
+    leaves, structure = jax.tree.flatten(rows)
+    length = len(leaves[0])
+    if is_traced(shared, leaves):
         return _map_traced(function, shared, rows, length, size)
+    leaves = [np.asarray(leaf) for leaf in leaves]
 
     def compute(start: int) -> Any:
         count = min(size, length - start)
-        block = jax.tree.map(lambda a: _padded(np.asarray(a[start : start + count]), size), rows)
-        return jax.tree.map(lambda a: np.asarray(a)[:count], function(shared, block, np.int32(count)))
+        block = structure.unflatten([_padded(leaf[start : start + count], size) for leaf in leaves])
+        with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
+            return jax.tree.map(lambda a: np.asarray(a)[:count], function(shared, block, np.int32(count)))
 
     if length <= size:
         return jax.tree.map(np.array, compute(0))
@@ -83,16 +86,6 @@ def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, s
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
             whole[at] = part
     return results
-
-
-def is_tracing() -> bool:
-    """Whether an enclosing `jit` is staging out even the operations on constants."""
-    return is_traced(_constant())
-
-
-@jax.jit
-def _constant() -> jax.Array:
-    return jnp.zeros(())
 
 
 def _like(array: Any, size: int) -> jax.ShapeDtypeStruct:

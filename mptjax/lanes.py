@@ -133,7 +133,10 @@ def map_selected(
     def apply(index: Array, results: Any) -> Any:
         at = lax.dynamic_slice_in_dim(places, index * tile, tile)
         # Spare lanes repeat the first row, so that they take no more iterations than it does.
-        part = function(jax.tree.map(lambda a: jnp.asarray(a)[jnp.where(at < size, at, at[0])], rows), jnp.sum(at < size, dtype=jnp.int32))
+        part = function(
+            jax.tree.map(lambda a: jnp.asarray(a)[jnp.where(at < size, at, at[0])], rows),
+            jnp.sum(at < size, dtype=jnp.int32),
+        )
         return jax.tree.map(lambda a, b: a.at[at].set(b, mode="drop"), results, part)
 
     return lax.fori_loop(0, (selected.sum() + tile - 1) // tile, apply, results)

@@ -14,8 +14,8 @@ from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
 from mptjax.solve.fit import fit_rows
 from mptjax.solve.model import MICROTESLA, Model, checked_readings, model_of
-from mptjax.survey.survey import Survey, survey
 from mptjax.solve.verdict import Rows
+from mptjax.survey.survey import Survey, survey
 
 
 def locate(rig: Rig, readings: Float[ArrayLike, "... frames channels"]) -> Fit:

@@ -22,12 +22,17 @@ BACKGROUNDS = ("auto", "none", "constant", "drifting")
 
 
 class FileConventions(eqx.Module):
-    """How a rig's files are written. The numerics never look at this."""
+    """How a rig's files are written. The numerics never look at this.
+
+    `count` is the field of one count in `field_unit`, and `columns` pairs sensor names with their columns' names.
+    """
 
     length_unit: str = eqx.field(static=True, default="m")
     field_unit: str = eqx.field(static=True, default="T")
-    tesla_per_count: float | None = eqx.field(static=True, default=None)
-    columns: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
+    count: float | None = eqx.field(static=True, default=None)
+    time_column: str | None = eqx.field(static=True, default=None)
+    time_unit: str | None = eqx.field(static=True, default=None)
+    columns: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True, default=())
 
 
 class Rig(eqx.Module):

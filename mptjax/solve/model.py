@@ -4,10 +4,10 @@ Lengths are measured from the middle of the sensors in units of the rig's size, 
 of its typical reading. Everything is then of order one, at any scale and in float32.
 """
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +27,9 @@ ANYWHERE = 3.1
 """Each coordinate of a stand-in pose, which keeps the arithmetic of an unusable frame finite."""
 
 
-class Model(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Model:
     """Channel arrays are (slots, sensors, 1): every sensor has as many slots as the one with most channels."""
 
     sensors: Float[Array, "3 1 sensors 1"]
@@ -40,8 +42,8 @@ class Model(eqx.Module):
     volume: Volume | None
     origin: Array
     length: Array
-    counts: tuple[int, ...] = eqx.field(static=True)
-    noise_known: bool = eqx.field(static=True)
+    counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    noise_known: bool = dataclasses.field(metadata={"static": True})
 
     @property
     def unknowns(self) -> int:
@@ -235,19 +237,21 @@ def _within_precision(variance: Array, power: Array) -> Array:
     return jnp.maximum(variance, power / (len(variance) * ratio**2 * jnp.maximum(second, 1)))
 
 
-def each_start(frames: Frames, starts: int) -> Frames:
+def each_start(frames: Any, starts: int) -> Any:
     """`frames` repeated for each of several starts, to match poses (6, starts, lanes) flattened to (6, ·)."""
     return jax.tree.map(lambda a: jnp.tile(a, starts), frames)
 
 
 def in_si(model: Model, frames: Frames, pose: Array) -> tuple[Float[Array, "lanes 3"], Float[Array, "lanes 3"]]:
     """Position (m) and moment (A·m²) of poses (6, lanes); NaN for a frame with too few channels."""
-    position, moment = model.origin + model.length * pose[:3].T, (model.moment_unit * frames.scale * pose[3:]).T
+    position, moment = (model.origin + model.length * pose[:3].T, (model.moment_unit * frames.scale * pose[3:]).T)
     known = (frames.used >= model.unknowns)[:, None]
     return jnp.where(known, position, jnp.nan), jnp.where(known, moment, jnp.nan)
 
 
 def from_si(model: Model, frames: Frames, position: Array, moment: Array) -> Float[Array, "6 lanes"]:
     """The inverse of `in_si`. A missing pose becomes a harmless one."""
-    pose = jnp.concatenate([((position - model.origin) / model.length).T, moment.T / (model.moment_unit * frames.scale)])
+    pose = jnp.concatenate(
+        [((position - model.origin) / model.length).T, moment.T / (model.moment_unit * frames.scale)]
+    )
     return jnp.where(jnp.isfinite(pose).all(0), pose, ANYWHERE)

@@ -1,6 +1,6 @@
 """Least squares on the field equations, for a pose (6, lanes): position, then moment."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,20 @@ from mptjax.physics.dipole import response
 from mptjax.solve.model import Frames, Model
 
 Pose = Float[Array, "6 lanes"]
+
+
+class Solution(NamedTuple):
+    """A pose, and from the normal equations there: covariance, Newton step, and chi-square before and after it."""
+
+    pose: Pose
+    covariance: Float[Array, "6 6 lanes"]
+    step: Pose
+    chi_square: Array
+    remaining: Array
+
+    @property
+    def gain(self) -> Array:
+        return self.chi_square - self.remaining
 
 
 def tolerance(dtype: Any) -> float:
@@ -52,6 +66,13 @@ def normal_equations(model: Model, frames: Frames, pose: Pose, hold: Any = True)
     return gram(whitened(model, frames, pose, hold))
 
 
+def solved(frames: Frames, pose: Pose, normal: Array, hold: Any = True) -> Solution:
+    """The solution of the `normal` equations at `pose`."""
+    normal, held = pinned(normal, frames, pose, hold)
+    swept = sweep(normal, 6)
+    return Solution(pose, -swept[:6, :6] - held, swept[:6, 6], normal[6, 6], swept[6, 6])
+
+
 def with_strength(frames: Frames, pose: Pose, hold: Any = True) -> Pose:
     """`pose` with the known strength, if there is one."""
     if frames.strength is None:
@@ -82,7 +103,7 @@ def descend(model: Model, frames: Frames, pose: Pose, iterations: Any, hold: Any
         gain = total(step * normal[:6, 6])
         # Heavy damping makes any step small, so only a lightly damped one shows convergence.
         active &= (gain > 1e-2 * tolerance(pose.dtype)) | ((damping > 1e-5) & (damping < 1e2))
-        return count + 1, active, best, normal, damping, with_strength(frames, advance(model, best, step), hold)
+        return (count + 1, active, best, normal, damping, with_strength(frames, advance(model, best, step), hold))
 
     start = with_strength(frames, pose, hold)
     state = (0, jnp.ones(lanes, bool), start, jnp.zeros((7, 7, lanes), pose.dtype), jnp.full_like(pose[0], 1e-3), start)

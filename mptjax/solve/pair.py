@@ -68,7 +68,9 @@ def lowest(options: Any, cost: Float[Array, "k lanes"], count: int) -> Any:
     """From each leaf (·, k, lanes) of `options`, the `count` entries of lowest `cost`, in order."""
     chosen = ranks(cost)[:, None] == jnp.arange(count)[:, None]
     return jax.tree.map(
-        lambda leaf: total(jnp.stack([jnp.where(c, leaf[..., i, None, :], 0) for i, c in enumerate(chosen)])).astype(leaf.dtype),
+        lambda leaf: total(jnp.stack([jnp.where(c, leaf[..., i, None, :], 0) for i, c in enumerate(chosen)])).astype(
+            leaf.dtype
+        ),
         options,
     )
 
@@ -113,7 +115,9 @@ def _solve_block(model: Model, rows: Array, count: Array) -> PairSolutions:
         return prepare(model, rows, Conditions.plain(len(rows), rows.dtype, noise=0))
 
     fixed = lax.stop_gradient(model)
-    poses, valid, singular = map_tiles(lambda r: _search(fixed, prepared(fixed, r)), lax.stop_gradient(rows), tile, count)
+    poses, valid, singular = map_tiles(
+        lambda r: _search(fixed, prepared(fixed, r)), lax.stop_gradient(rows), tile, count
+    )
     frames = each_start(prepared(model, rows), SOLUTIONS)
     # The relative misfit: weights at the limit of precision would overflow in the derivative.
     pose = stationary(model, frames._replace(weights=frames.even), poses.T.reshape(6, -1))
@@ -131,7 +135,7 @@ def _search(model: Model, frames: Frames) -> tuple[Array, Array, Array]:
         normal = normal_equations(model, wide, pose)
         better = normal[6, 6] < least
         step = sweep(normal, 6)[:6, 6]
-        return advance(model, pose, step), jnp.where(better, pose, best), jnp.where(better, normal[6, 6], least)
+        return (advance(model, pose, step), jnp.where(better, pose, best), jnp.where(better, normal[6, 6], least))
 
     pose = starts.reshape(6, -1)
     _, pose, chi_square = lax.fori_loop(0, 4 if single else 5, polish, (pose, pose, jnp.full_like(pose[0], jnp.inf)))

@@ -98,7 +98,9 @@ def _poses(rho: Array, b0: Vector, b1: Vector) -> Array:
     error = total(misfit * misfit)
     first = ~(error[1] < error[0])
     # Two stretches that end at one near-root, or at a pair too close to part, take a branch each.
-    twin = jnp.concatenate([jnp.zeros_like(first[:1]), (rho[1:] - rho[:-1] < 2e-4 * rho[1:]) & (first[1:] == first[:-1])])
+    twin = jnp.concatenate(
+        [jnp.zeros_like(first[:1]), (rho[1:] - rho[:-1] < 2e-4 * rho[1:]) & (first[1:] == first[:-1])]
+    )
     return jnp.where(first ^ twin, poses[:, 0], poses[:, 1])
 
 

@@ -34,13 +34,15 @@ def spread_points(count: int) -> np.ndarray:
 
 
 def _region(model: Model) -> Volume:
-    return model.volume or Box(np.full(3, -1.0), np.full(3, 1.0))
+    return model.volume or Box(np.full(3, -0.8), np.full(3, 0.8))
 
 
-def coarse_grid(model: Model) -> Grid:
-    """One group of points over the volume, or around the sensors if there is none."""
-    fractions = (np.indices((3, 3, 3)).reshape(3, -1).T + 0.5) / 3 + 0.01 * (spread_points(27) - 0.5)
-    return _grid(model, _region(model).place(jnp.asarray(fractions[:, None], model.length.dtype)))
+def coarse_grid(model: Model, attempt: Array) -> Grid:
+    """One group of points over the volume, or around the sensors if there is none; new ones for each attempt."""
+    lattice = np.indices((3, 3, 3)).reshape(3, -1).T
+    shifts = np.concatenate([0.47 + 0.06 * spread_points(27)[None], spread_points(54).reshape(2, 27, 3)])
+    fractions = jnp.asarray((lattice + shifts) / 3, model.length.dtype)[attempt % 3]
+    return _grid(model, _region(model).place(fractions[:, None]))
 
 
 def fine_grid(model: Model) -> Grid:

@@ -10,12 +10,14 @@ from mptjax.arrays import Numeric, dot, namespace
 from mptjax.lanes import quadratic, total
 from mptjax.results import Status, flag
 from mptjax.solve.model import Frames, Model, in_si
-from mptjax.solve.newton import Pose, with_strength
+from mptjax.solve.newton import Solution, with_strength
 
 RIVAL = 16.0
 """Another pose whose chi-square is within this of the best makes the frame ambiguous (odds of 3,000 to 1)."""
 WIDE = 0.1
 """A standard error beyond this share of the distance to the nearest sensor no longer describes the error."""
+SAFE_DOF = 5
+"""With fewer spare channels than this, a wrong pose can fit well, so a good fit does not end the search."""
 WALL = 3.5
 """How many standard errors outside the volume a pose may lie."""
 UNEXPLAINED = 0.3
@@ -27,24 +29,14 @@ class Rows(NamedTuple):
 
     position: Numeric
     moment: Numeric
-    covariance: Numeric
+    covariance: Numeric | None
     chi_square: Numeric
     dof: Numeric
     status: Numeric
 
 
-class Solution(NamedTuple):
-    """A pose, and from the normal equations there: covariance, Newton step, and chi-square before and after it."""
-
-    pose: Pose
-    covariance: Float[Array, "6 6 lanes"]
-    step: Pose
-    chi_square: Array
-    remaining: Array
-
-    @property
-    def gain(self) -> Array:
-        return self.chi_square - self.remaining
+def is_sparse(model: Model) -> bool:
+    return sum(model.counts) < model.unknowns + SAFE_DOF
 
 
 def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:

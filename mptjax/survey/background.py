@@ -83,7 +83,8 @@ def update_background(
     lower = xp.linalg.cholesky(matrix + (ridge + 1e-20)[..., None] * np.eye(3 * count))
     current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
     proposed = current + xp.linalg.solve(lower, target[..., None])
-    level = _simplest(proposed[..., 0] ** 2, sizes, dof.sum(-1), mode)
+    # With six channels the fit is far from linear, and noise alone explains more than it should.
+    level = _simplest(proposed[..., 0] ** 2 / (2 if free_strength else 1), sizes, dof.sum(-1), mode)
 
     proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
     coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
@@ -105,8 +106,9 @@ def _over_knots(reduced: Numeric, basis: Numeric, free_strength: bool) -> tuple[
         matrix = matrix - ratio[:, None] * coupling[..., None]
         target = target - ratio * reduced[..., 3, 4].sum(1, keepdims=True)
     # Rounding in a frame's elimination can leave a trace of negative curvature.
-    floor = abs(namespace(matrix).linalg.eigvalsh(matrix[:, :3, :3])[:, :1, None].clip(max=0))
-    return matrix + 4 * floor * np.eye(3 * count), target
+    matrix = (matrix + matrix.mT) / 2
+    lowest = namespace(matrix).linalg.eigvalsh(matrix)[:, :1, None]
+    return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
 
 def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, mode: str) -> Numeric:

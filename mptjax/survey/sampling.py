@@ -45,7 +45,7 @@ def uniform_part(model: Model, sample: Recordings) -> Float[Array, "recordings 3
     """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet."""
     xp = namespace(model, sample)
     values = fields_of(model, sample).mT
-    middle, axes = median(values, xp.isfinite(values)), model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1))
+    middle, axes = (median(values, xp.isfinite(values)), model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1)))
     rows = xp.isfinite(middle)[..., None] * axes
     normal = rows.mT @ rows + 1e-6 * np.eye(3)
     return xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])[..., 0] * MICROTESLA

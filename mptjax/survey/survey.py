@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from mptjax.arrays import Numeric, is_traced, namespace
-from mptjax.blocks import is_tracing, repeat_while
+from mptjax.blocks import repeat_while
 from mptjax.results import Status
 from mptjax.solve.fit import fit_rows
 from mptjax.solve.model import MICROTESLA, Conditions, Model
@@ -46,7 +46,9 @@ class Survey(NamedTuple):
     def conditions(self, frames: int) -> Conditions:
         """The conditions of every frame, flattened over the recordings."""
         xp, shape = namespace(self), (len(self.noise), frames, 3)
-        return Conditions(*(xp.broadcast_to(a, shape).reshape(-1, 3) for a in (self.noise[:, None], self.background(frames))))
+        return Conditions(
+            *(xp.broadcast_to(a, shape).reshape(-1, 3) for a in (self.noise[:, None], self.background(frames)))
+        )
 
     def background(self, frames: int) -> Numeric:
         """The background (T), (recordings, frames, 3), or with one frame if it is known not to drift."""
@@ -65,15 +67,17 @@ class _State(NamedTuple):
     done: Numeric
 
 
-def survey(model: Model, readings: Recordings, mode: str, block: int, spare: int = 4096) -> Survey:
+def survey(
+    model: Model, readings: Recordings, mode: str, block: int, spare: int = 4096, strength: bool = False
+) -> Survey:
     """Survey each recording, on a sample with about `spare` degrees of freedom, solved in blocks of `block`.
 
-    `mode` is the rig's background. The findings are constants to differentiation.
+    `mode` is the rig's background; `strength` asks for that even if all else is known. The findings are constants to differentiation.
     """
     recordings, frames, channels = readings.shape
     if frames <= FEWEST and mode == "auto":
         mode = "none"
-    if model.noise_known and mode == "none":
+    if model.noise_known and mode == "none" and not strength:
         return Survey.plain(np.ones((recordings, 3), model.length.dtype))
     if is_traced(model, readings):
         model, readings = lax.stop_gradient((model, readings))
@@ -97,7 +101,7 @@ def _survey_sample(model: Model, readings: Recordings, mode: str, size: int, blo
     start = Survey.plain(nominal_noise(model, sample), knot_count(size))
     state = _State(start, start, start.strength, start.level, start.unfitted)
     step = functools.partial(_round, model, sample, share, mode, block)
-    return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample) or is_tracing()).trial
+    return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
 
 
 def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block: int, state: _State) -> _State:
@@ -107,7 +111,7 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
     pending = xp.where(state.done[:, None, None], np.nan, readings)
     fits = fit_rows(model, *jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (pending, conditions)), block)
     fits = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), fits)
-    fitted, trusted = fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0
+    fitted, trusted = (fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0)
     counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
     strengths = xp.linalg.norm(fits.moment, axis=-1)
     found = state.trial._replace(strength=median(strengths, counted))
@@ -143,7 +147,7 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
     knots = choose(swamped, uniform[:, None], update.knots)
     undetermined = (update.blur > 3) | (update.change > 100)
     found = found._replace(knots=knots, level=update.level, unfitted=undetermined)
-    helped = (update.level > 0) & ((misfit <= 1.05 * plain_misfit) | (mode != "auto"))
+    helped = (update.level > 0) & ((misfit <= (0.75 if pooled else 1.05) * plain_misfit) | (mode != "auto"))
     found = choose(done & ~helped, plain, found)
     return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)
 

@@ -1,0 +1,1 @@
+"""Files: rigs, recordings and tracks."""

@@ -1,0 +1,115 @@
+"""How a text table is laid out: its separator, its decimal mark, and where its header and data begin."""
+
+import csv
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from mptjax.errors import InputError
+from mptjax.io.table import MAX_COLUMNS, MISSING
+from mptjax.io.units import is_unit
+
+COMMENTS = ("#", "%", "//")
+_NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
+_LINES = 300
+
+
+class Dialect(NamedTuple):
+    """`separator` is a space for any run of white space. Lines count from 1; `header` is `None` if there is none."""
+
+    separator: str
+    decimal: str
+    names: list[str]
+    header: int | None
+    first: int
+
+    def split(self, line: str) -> list[str]:
+        return split(line, self.separator)
+
+
+def split(line: str, separator: str) -> list[str]:
+    """The trimmed cells of a line."""
+    line = " ".join(line.split()) if separator == " " else line
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(len(cell) < 50 and _NUMBER.fullmatch(cell) is not None for cell in cells)
+
+
+def _is_data(cells: list[str]) -> bool:
+    numbers = _count_numbers(cells)
+    gaps = sum(cell.lower() in MISSING for cell in cells)
+    return numbers >= 1 and numbers + gaps >= max(3, 0.5 * len(cells)) and (numbers > 1 or numbers + gaps == len(cells))
+
+
+def _separator(lines: list[str]) -> str:
+    # In this order, because a comma may be a decimal mark and a space may follow any of the others.
+    for separator in "\t;|, ":
+        rows = [split(line, separator) for line in lines]
+        if sum(len(row) >= 3 and _is_data(row) for row in rows) >= max(
+            1, 0.3 * sum(line[:1].isdigit() for line in lines)
+        ):
+            if separator == "," and all(re.search(r"\d\s+[-+]?\d+,\d+\s+[-+]?\d", line) for line in lines[-2:]):
+                continue
+            return separator
+    return ""
+
+
+def sniff(path: Path, head: str) -> Dialect:
+    """The dialect of the table whose text begins with the whole lines `head`."""
+    lines = head.split("\n")
+    content = [
+        (n, line) for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip(' \t"').startswith(COMMENTS)
+    ]
+    content = content[:_LINES]
+    if any(sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
+        raise InputError(f"{path}: it has more columns than the limit of {MAX_COLUMNS:,}")
+    if not (separator := _separator([line for _, line in content])):
+        raise InputError(f"{path}: found no rows of numbers in its first {_LINES} lines")
+    rows = [(n, split(line, separator)) for n, line in content]
+    data = [(n, cells) for n, cells in rows if _is_data(cells)]
+    widths = Counter(len(cells) for _, cells in data)
+    width = max(widths, key=lambda size: (widths[size], size))
+    first = next(n for n, cells in data if len(cells) >= width - 1)
+    cells = [cell for _, row in data for cell in row if ":" not in cell]
+    commas, points = (any(re.fullmatch(rf"[-+−]?\d*{mark}\d+([eE].*)?", c) for c in cells) for mark in (",", r"\."))
+    if commas and points:
+        n, cell = next((n, cell) for n, row in data for cell in row if "," in cell)
+        raise InputError(
+            f"{path}, row {n}: {cell!r} has a comma where other numbers have a point; use one decimal mark"
+        )
+    filled = max(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in data)
+    header, names = _header(lines[: first - 1], separator, filled, width)
+    if header is not None:
+        # Rows between the header and the first full one are frames too, however few numbers they hold.
+        first = min([first] + [n for n, row in rows if n > header and _count_numbers(row)])
+    return Dialect(separator, "," if commas else ".", names + [""] * (width - len(names)), header, first)
+
+
+def _header(lines: list[str], separator: str, filled: int, width: int) -> tuple[int | None, list[str]]:
+    """The last line above the data that has a name for each column. It may be a comment, as NumPy writes it."""
+    units: list[str] = []
+    commented: tuple[int | None, list[str]] = (None, [])
+    for number in range(len(lines), 0, -1):
+        line = lines[number - 1].strip(" \r")
+        bare = line.lstrip("#%/ ")
+        names = split(re.sub(r"\s+(?=[\[(])", "", bare) if separator == " " else bare, separator)
+        named = [name for name in names if name]
+        if len(named) < max(3, filled / 2) or _count_numbers(named) > len(named) / 2:
+            continue
+        if not units and all(is_unit(name.strip("[]()")) for name in named):
+            units = [name.strip("[]()") for name in names]
+            continue
+        names = [""] * (filled - len(names) == 1) + names  # R gives the row labels no name
+        units += [""] * len(names)
+        names = [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+        if bare == line:
+            return number, names
+        if commented[0] is None and filled <= len(names) <= width + 1:
+            commented = number, names
+        units = []
+    return commented

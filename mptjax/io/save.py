@@ -1,0 +1,64 @@
+"""Saving recordings and tracks."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from mptjax.errors import InputError
+from mptjax.io import units
+from mptjax.io.atomic import PathLike
+from mptjax.io.rig_file import rig_text
+from mptjax.io.writer import check_format, table_writer
+from mptjax.results import COLUMNS, Poses
+from mptjax.rig.rig import Rig
+from mptjax.solve.model import checked_readings
+
+TRACK_FORMAT = 1
+
+
+def track_metadata(rig: Rig | None, settings: dict[str, Any] | None = None) -> dict[str, str]:
+    """What a track records about its making, where the format has room."""
+    known = {"format": str(TRACK_FORMAT), "version": version("mptjax"), "settings": json.dumps(settings or {})}
+    return known | ({} if rig is None else {"rig": rig_text(rig)})
+
+
+def save_track(track: Poses, path: PathLike, *, rig: Rig | None = None, times: Any = None) -> None:
+    """Write one recording's `Track`, or its `Fit` with `times` (s). The extension picks the format."""
+    if track.status.ndim != 1:
+        raise InputError(f"a track file holds one recording, but the frames have shape {track.status.shape}")
+    columns = {"t_s": np.full(track.status.shape, np.nan) if times is None else np.asarray(times, float)}
+    with table_writer(path, track_metadata(rig)) as write:
+        write(columns | track.columns())
+
+
+def save_poses(path: PathLike, times: Any, **vectors: Any) -> None:
+    """Write reference poses: `position`, `moment` and any other vectors of a track, each (frames, 3)."""
+    columns = {name: np.asarray(vectors[field])[:, i] for field in vectors for i, name in enumerate(COLUMNS[field])}
+    with table_writer(path, track_metadata(None)) as write:
+        write({"t_s": np.asarray(times, float)} | columns)
+
+
+def save_recording(path: PathLike, rig: Rig, times: Any, readings: Any) -> None:
+    """Write `readings` (T) as the rig's files hold them: a table in its units, or NPZ and HDF5 arrays in SI."""
+    times, readings = np.asarray(times, float), np.asarray(checked_readings(rig, readings))
+    if readings.shape[:-1] != times.shape or times.ndim != 1:
+        raise InputError(
+            f"expected times (frames,) and readings (frames, channels), got {times.shape} and {readings.shape}"
+        )
+    columns = {"times": times, "readings": readings}
+    if check_format(path) not in (".npz", ".h5", ".hdf5"):
+        columns = _as_table(rig, times, readings)
+    with table_writer(path, {"rig": rig_text(rig)}) as write:
+        write(columns)
+
+
+def _as_table(rig: Rig, times: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
+    style, names = rig.conventions, np.array(rig.channel_names, object)
+    for sensor, given in style.columns:
+        names[rig.sensor_of_channel == rig.names.index(sensor)] = given
+    clock = style.time_column or "t_s"
+    tick = units.factor(units.split_unit(clock)[1] or style.time_unit or "s", units.TIME, "time_column")
+    step = units.FIELD[style.field_unit] * (style.count or 1)
+    return {clock: times / tick} | {name: values / step for name, values in zip(names, readings.T, strict=True)}

@@ -1,0 +1,122 @@
+"""Text tables. pyarrow parses each block; only a block that it cannot take is tidied line by line."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from mptjax.errors import InputError
+from mptjax.io.dialect import COMMENTS, Dialect, sniff
+from mptjax.io.table import MISSING, Batch, Table
+
+BLOCK_BYTES = 1 << 23
+MAX_LINE_BYTES = 1 << 20
+
+
+def open_text(path: Path) -> Table:
+    """A CSV, TSV or white-space table in UTF-8."""
+    try:
+        dialect = sniff(path, _decoded(path, next(_blocks(path, 2 * MAX_LINE_BYTES)), 1))
+    except csv.Error as error:
+        raise InputError(f"{path}: not a readable table: {error}") from None
+
+    def batches(numbers: Sequence[int], others: Sequence[int]) -> Iterator[Batch]:
+        line, done, size = 1, 0, path.stat().st_size
+        for block in _blocks(path, BLOCK_BYTES):
+            done += len(block)
+            while line < dialect.first and block:
+                block, line = block[block.find(b"\n") + 1 or len(block) :], line + 1
+            if block:
+                columns, rows = _parse_clean(block, line, dialect, numbers, others) or _parse_untidy(
+                    table, block, line, dialect, [*numbers, *others]
+                )
+                yield Batch(columns, rows, done / size)
+                line += block.count(b"\n")
+
+    table = Table(path, dialect.names, batches, dialect.decimal, header_row=dialect.header)
+    return table
+
+
+def _blocks(path: Path, size: int) -> Iterator[bytes]:
+    """Whole lines. A last line with no ending comes alone, since it may have been cut short."""
+    with path.open("rb") as file:
+        rest = file.read(3).removeprefix(codecs.BOM_UTF8)
+        while block := file.read(size):
+            block = rest + block
+            if b"\n" not in block:
+                block = block.replace(b"\r", b"\n")
+            end = block.rfind(b"\n") + 1
+            if len(rest := block[end:]) > MAX_LINE_BYTES:
+                raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+            if end:
+                yield block[:end]
+        yield rest
+
+
+def _decoded(path: Path, block: bytes, line: int) -> str:
+    try:
+        return block.decode()
+    except UnicodeDecodeError as error:
+        row = line + block.count(b"\n", 0, error.start)
+        raise InputError(f"{path}, row {row}: this is not UTF-8 text; save the table as UTF-8") from None
+
+
+def _parse_clean(
+    block: bytes, line: int, dialect: Dialect, numbers: Sequence[int], others: Sequence[int]
+) -> tuple[dict[int, pa.ChunkedArray], np.ndarray] | None:
+    if not block.endswith(b"\n") or b"#" in block or b"%" in block:
+        return None
+    if dialect.separator == " ":
+        block = b"\n".join(b" ".join(row.split()) for row in block.split(b"\n"))
+    types = {str(i): pa.float64() for i in numbers} | {str(i): pa.string() for i in others}
+    try:
+        parsed = pyarrow.csv.read_csv(
+            io.BytesIO(block),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(i) for i in range(len(dialect.names))], block_size=2 * MAX_LINE_BYTES
+            ),
+            pyarrow.csv.ParseOptions(delimiter=dialect.separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = {int(name): parsed[name] for name in types}
+    may_hold_empty_rows = numbers and all(columns[i].null_count for i in numbers)
+    if may_hold_empty_rows or len(parsed) != block.count(b"\n"):
+        return None
+    return columns, line + np.arange(len(parsed))
+
+
+def _parse_untidy(
+    table: Table, block: bytes, line: int, dialect: Dialect, wanted: Sequence[int]
+) -> tuple[dict[int, pa.Array], np.ndarray]:
+    kept, rows, width, needed = [], [], len(dialect.names), max(wanted) + 1
+    lines = _decoded(table.path, block, line).replace("\0", "").split("\n")
+    for row, text in enumerate(lines, line):
+        cells = dialect.split(text)
+        if not any(cells) or (cells[0].startswith(COMMENTS) and cells[0].lower() not in MISSING):
+            if len(cells) > 1 and not any(cells) and not table.timed:
+                table.note(f"{table.place(row=row)}: an empty row; with no times to tell, it counts as a missing frame")
+            else:
+                continue
+        if cells[:needed] == dialect.names[:needed] and any(cells):
+            continue
+        if any(cells[width:]):
+            raise InputError(f"{table.place(row=row)}: it has {len(cells)} values, but the table has {width} columns")
+        unfinished = len(lines) == 1 and len(cells) == needed and cells[-1].rstrip("eE+-") != cells[-1]
+        if len(cells) < needed or unfinished:
+            if not any(cells[1:]) and not cells[0][:1].isdigit():
+                table.note(f"{table.place(row=row)}: skipped, as text and not data")
+                continue
+            table.note(f"{table.place(row=row)}: the line is cut short, so its readings are left out")
+            cells = [cells[0] if len(cells) > 1 and table.timed == (0,) else ""] + [""] * width
+        kept.append([cells[i] for i in wanted])
+        rows.append(row)
+    return {i: pa.array([cells[k] for cells in kept], pa.string()) for k, i in enumerate(wanted)}, np.array(rows, int)

@@ -1,0 +1,134 @@
+"""Writing a table a part at a time, as CSV, TSV, Parquet, NPZ or HDF5."""
+
+import contextlib
+import csv
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mptjax.errors import InputError
+from mptjax.io.atomic import PathLike, atomically
+from mptjax.io.binary import METADATA_PREFIX
+from mptjax.results import STATUS_NAMES
+
+Columns = dict[str, np.ndarray]
+Write = Callable[[Columns], None]
+Writer = Callable[[Path, dict[str, str]], contextlib.AbstractContextManager[Write]]
+
+
+def _arrow(columns: Columns) -> pa.Table:
+    def convert(name: str, values: np.ndarray) -> pa.Array:
+        if name == "status":
+            return pa.array(STATUS_NAMES).take(values)
+        return pa.array(np.ascontiguousarray(values), mask=missing if (missing := np.isnan(values)).any() else None)
+
+    return pa.table({name: convert(name, values) for name, values in columns.items()})
+
+
+def _with_status_text(columns: Columns, kind: str) -> Columns:
+    if "status" not in columns:
+        return columns
+    bits, which = np.unique(columns["status"], return_inverse=True)
+    return columns | {"status": np.array([STATUS_NAMES[b] for b in bits], kind)[which]}
+
+
+def _text(separator: str) -> Writer:
+    @contextlib.contextmanager
+    def writer(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+        import pyarrow.csv
+
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+        with path.open("wb") as file:
+
+            def write(columns: Columns) -> None:
+                if not file.tell():
+                    header = io.StringIO()
+                    # A spreadsheet would run a name that begins like a formula.
+                    names = ["'" + name if name.startswith(tuple("=+-@\t\r")) else name for name in columns]
+                    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
+                    file.write(header.getvalue().encode())
+                pyarrow.csv.write_csv(_arrow(columns), file, options)
+
+            yield write
+
+    return writer
+
+
+@contextlib.contextmanager
+def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+    import pyarrow.parquet as pq
+
+    with contextlib.ExitStack() as stack:
+        opened: list[Any] = []
+
+        def write(columns: Columns) -> None:
+            table = _arrow(columns).replace_schema_metadata(metadata)
+            if not opened:
+                # Measured values never repeat, so a dictionary of them would only cost time.
+                opened.append(stack.enter_context(pq.ParquetWriter(path, table.schema, use_dictionary=["status"])))
+            opened[0].write_table(table)
+
+        yield write
+
+
+@contextlib.contextmanager
+def _npz(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+    parts: list[Columns] = []
+    yield lambda columns: parts.append({name: np.array(values) for name, values in columns.items()})
+    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **_with_status_text(whole, "U"), **metadata)
+
+
+@contextlib.contextmanager
+def _hdf5(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+    import h5py
+
+    with h5py.File(path, "w", track_order=True) as file:
+        file.attrs.update(metadata)
+
+        def write(columns: Columns) -> None:
+            for name, values in _with_status_text(columns, f"S{len(STATUS_NAMES[-1])}").items():
+                if name not in file:
+                    rest, packing = values.shape[1:], "gzip" if name == "status" else None
+                    file.create_dataset(
+                        name,
+                        (0, *rest),
+                        values.dtype,
+                        maxshape=(None, *rest),
+                        chunks=(4096, *rest),
+                        compression=packing,
+                    )
+                file[name].resize(len(file[name]) + len(values), 0)
+                file[name][-len(values) :] = values
+
+        yield write
+
+
+WRITERS: dict[str, Writer] = {
+    ".csv": _text(","),
+    ".tsv": _text("\t"),
+    ".parquet": _parquet,
+    ".npz": _npz,
+    ".h5": _hdf5,
+    ".hdf5": _hdf5,
+}
+
+
+def check_format(path: PathLike) -> str:
+    """The extension of an output table."""
+    if (suffix := Path(path).suffix.lower()) not in WRITERS:
+        raise InputError(f"{path}: the extension picks the format, and must be one of {', '.join(WRITERS)}")
+    return suffix
+
+
+@contextlib.contextmanager
+def table_writer(path: PathLike, metadata: dict[str, str]) -> Iterator[Write]:
+    """A function that appends columns. The file appears when the block ends; text has no room for `metadata`."""
+    writer = WRITERS[check_format(path)]
+    with atomically(path) as partial, writer(partial, {METADATA_PREFIX + k: v for k, v in metadata.items()}) as write:
+        yield write

@@ -1,0 +1,166 @@
+"""The paper's solver: follow β from frame to frame for every pair of sensors, and average the pairs."""
+
+import dataclasses
+import functools
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from mptjax.arrays import Numeric, dot
+from mptjax.lanes import map_selected, on_cpu, pick, quadratic, tile_size, total
+from mptjax.results import Status, flag
+from mptjax.solve.beta import follow
+from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, prepare
+from mptjax.solve.newton import Pose, Solution, direction, normal_equations, solved, stationary, whitened
+from mptjax.solve.pair import in_pair_frame, likeliest_starts
+from mptjax.solve.search import candidates, has_rival
+from mptjax.solve.verdict import WIDE, Rows, doubts, outside
+
+RUN = 16
+"""Frames that follow on from one full search. Runs are solved side by side, and an error cannot outlive its run."""
+
+
+class PairRows(NamedTuple):
+    """For each frame: its readings and conditions, and the magnet's strength (A·m²) or NaN."""
+
+    readings: Numeric
+    conditions: Conditions
+    strength: Numeric
+
+
+class _Choice(NamedTuple):
+    """A pair's pose for each frame, with frames on the first axis."""
+
+    pose: Array
+    cost: Array
+    ambiguous: Array
+
+
+class _Evidence(NamedTuple):
+    """All channels, the pair's own, the strength in frame units, and the average of the pairs so far."""
+
+    frames: Frames
+    pair: Frames
+    strength: Array
+    consensus: Pose
+
+
+def pairs_block_size(frames: int) -> int:
+    return 64 if frames <= 64 else 2048 if on_cpu() else 1 << 15
+
+
+def sensor_pairs(counts: tuple[int, ...]) -> np.ndarray:
+    """Every pair of three-axis sensors, (pairs, 2)."""
+    return np.array(list(itertools.combinations(np.flatnonzero(np.equal(counts, 3)), 2))).reshape(-1, 2)
+
+
+@functools.partial(jax.jit, static_argnames="weighted")
+def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> Rows:
+    """The average of the pairs' poses. If `weighted`, each counts by how well it explains all the channels."""
+    model = dataclasses.replace(model, strength=None)
+    frames = prepare(model, rows.readings, rows.conditions)
+    strength = rows.strength / (model.moment_unit * frames.scale)
+
+    def add(sums: tuple[Array, ...], pair: Array) -> tuple[tuple[Array, ...], None]:
+        two, their = _restricted(model, frames, pair)
+        evidence = _Evidence(frames, their, strength, _mean(*sums[:2]))
+        choice = _follow_runs(*lax.stop_gradient((model, two, evidence)))
+        pose = stationary(two, their, choice.pose.T)
+        weight = (their.used == 6).astype(pose.dtype)
+        if weighted and not model.is_pair:
+            weight /= (1 + _misfit(model, frames, pose) / jnp.maximum(frames.used, 1)) ** 2
+        return (sums[0] + weight * pose, sums[1] + weight, sums[2] & (choice.ambiguous | (their.used < 6))), None
+
+    zeros = jnp.zeros((6, len(strength)), strength.dtype)
+    (pose, weight, ambiguous), _ = lax.scan(add, (zeros, zeros[0], zeros[0] == 0), sensor_pairs(model.counts))
+    frames = frames._replace(used=jnp.where(weight > 0, frames.used, 0))
+    pose = _mean(pose, weight)
+
+    solution = solved(frames, pose, normal_equations(model, frames, pose))
+    # An average is not the least-squares pose and need not be converged, but it must not be far from it.
+    status = doubts(model, frames, rows.conditions.noise[:, 2], solution) & ~Status.NOT_CONVERGED.value
+    astray = dot(solution.step[:3], solution.step[:3]) > (WIDE * model.nearest_sensor(pose[:3])) ** 2
+    status |= flag(astray & (frames.used > 6), Status.POOR_FIT) | flag(ambiguous & (weight > 0), Status.AMBIGUOUS)
+    chi_square = jnp.where(weight > 0, solution.chi_square, jnp.nan)
+    return Rows(
+        *in_si(model, frames, pose), None, chi_square, jnp.maximum(frames.used - 6, 0).astype(jnp.int32), status
+    )
+
+
+def _mean(weighted: Pose, weight: Array) -> Pose:
+    return jnp.where(weight > 0, weighted / jnp.where(weight > 0, weight, 1), ANYWHERE)
+
+
+def _restricted(model: Model, frames: Frames, pair: Array) -> tuple[Model, Frames]:
+    two = dataclasses.replace(model, sensors=model.sensors[:, :, pair], axes=model.axes[:, :, pair], counts=(3, 3))
+    values, weights, even = (a[:, pair] for a in frames[:3])
+    used = jnp.sum(weights > 0, (0, 1), dtype=values.dtype)
+    return two, Frames(values, weights * (used == 6), even * (used == 6), frames.scale, used, None)
+
+
+def _misfit(model: Model, frames: Frames, pose: Pose) -> Array:
+    residual = whitened(model, frames, pose)[6]
+    return jnp.clip(jnp.nan_to_num(total(residual * residual), nan=1e12), 0, 1e12)
+
+
+def _disagreement(model: Model, now: _Evidence, solution: Solution) -> Array:
+    """What speaks against a pair's exact solution: the other sensors or, with none, the magnet's strength."""
+    if not model.is_pair:
+        beyond = jnp.minimum(outside(model, solution.pose[:3], solution.covariance), 100)
+        return _misfit(model, now.frames, solution.pose) * (1 + beyond)
+    along = direction(solution.pose)
+    variance = jnp.minimum(quadratic(solution.covariance[3:, 3:], along), (0.2 * now.strength) ** 2)
+    return jnp.minimum(jnp.nan_to_num((dot(along, solution.pose[3:]) - now.strength) ** 2 / variance), 24)
+
+
+def _follow_runs(model: Model, two: Model, evidence: _Evidence) -> _Choice:
+    def step(previous: _Choice, now: _Evidence) -> tuple[_Choice, _Choice]:
+        choice, follows = _newton(model, two, previous, now)
+        rows = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), now)
+        restart = functools.partial(_restart, model, two)
+        lost = ~follows & (now.pair.used == 6)
+        choice = map_selected(restart, (previous, rows), tile_size(len(lost), 6, 12), lost, choice)
+        return choice, choice
+
+    runs = jax.tree.map(lambda a: jnp.moveaxis(a.reshape(*a.shape[:-1], -1, RUN), -1, 0), evidence)
+    zeros = jnp.zeros_like(runs.strength[0])
+    _, choices = lax.scan(
+        step, _Choice(zeros[:, None] + jnp.full(6, ANYWHERE, zeros.dtype), zeros - 1, zeros > 0), runs
+    )
+    return jax.tree.map(lambda a: a.swapaxes(0, 1).reshape(-1, *a.shape[2:]), choices)
+
+
+def _stride(two: Model, poses: Array, before: Pose) -> Array:
+    """The squared distance of `poses` from the one before, in units of what can pass for noise and motion."""
+    return total((poses[:3] - before[:3, None]) ** 2) / (WIDE * two.nearest_sensor(before[:3])) ** 2
+
+
+def _newton(model: Model, two: Model, previous: _Choice, now: _Evidence) -> tuple[_Choice, Array]:
+    """The pose that follows from the previous β, and whether it is exact, close by and about as credible."""
+    before = previous.pose.T
+    poses = in_pair_frame(two, now.pair, follow, before[:3])
+    stride = _stride(two, poses, before)
+    pose, stride = pick((poses, stride), stride)
+    solution = solved(now.pair, pose, normal_equations(two, now.pair, pose))
+    cost = outside(two, pose[:3], solution.covariance) + _disagreement(model, now, solution)
+    credible = cost < 4 * jnp.minimum(previous.cost, 2 * sum(model.counts) - 10) + 1e-3
+    pose = jnp.where(now.pair.used == 6, pose + solution.step, ANYWHERE)
+    return _Choice(pose.T, cost, previous.ambiguous), (solution.chi_square < 0.01) & (stride < 1) & credible
+
+
+def _restart(model: Model, two: Model, rows: tuple[_Choice, _Evidence], count: Array) -> _Choice:
+    """The best of the polynomial's roots, and of the poses next to the previous one and the other pairs'."""
+    previous, now = rows[0], jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), rows[1])
+    hints = jnp.stack([previous.pose.T, now.consensus], 1)
+    solutions, normals, cost = candidates(two, now.pair, jnp.concatenate([likeliest_starts(two, now.pair), hints], 1))
+    flat = jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), solutions)
+    cost += _disagreement(model, each_start(now, len(cost)), flat).reshape(cost.shape)
+    # Continuity breaks ties, but counts for nothing where the readings have shown themselves to be exact.
+    jump = jnp.minimum(_stride(two, solutions.pose, previous.pose.T), 8) * jnp.clip(100 * previous.cost, 0, 1)
+    best, normal, least = pick((solutions.pose, normals, cost), cost + jump)
+    return _Choice(best.T, least, has_rival(solutions.pose, cost, best, normal, 1.0))

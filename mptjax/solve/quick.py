@@ -1,0 +1,66 @@
+"""The quick attempt: one start and a few Gauss-Newton steps, which settle nearly every frame."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from mptjax.arrays import dot
+from mptjax.lanes import map_tiles, tile_size
+from mptjax.solve.model import ANYWHERE, Conditions, Model, prepare
+from mptjax.solve.newton import Solution, advance, normal_equations, solved, tolerance, with_strength
+from mptjax.solve.start import Grid, best_points, coarse_grid
+from mptjax.solve.verdict import SAFE_DOF, WIDE, Rows, doubts, report
+
+EVEN_STEPS, FIRST_STEPS = 2, 3
+"""The steps with even weights, and then with the true ones, in the first attempt. Later attempts take more."""
+
+
+@jax.jit
+def quick_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions], count: Array) -> tuple[Rows, Array, Array]:
+    model, attempt = shared
+    grid = coarse_grid(model, attempt)
+    steps = EVEN_STEPS + jnp.where(attempt == 0, FIRST_STEPS, 14) + (3 if rows[0].dtype == jnp.float64 else 0)
+    return map_tiles(lambda part: _quick(model, grid, steps, *part), rows, tile_size(*rows[0].shape), count)
+
+
+def _quick(
+    model: Model, grid: Grid, steps: Array, readings: Array, conditions: Conditions
+) -> tuple[Rows, Array, Array]:
+    """Capped Gauss-Newton from one start. Also says which frames another start may mend, and which are doubtful."""
+    frames = prepare(model, readings, conditions)
+    unusable = frames.used < model.unknowns
+
+    def iterate(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
+        count, done, last = state
+        exact = count >= EVEN_STEPS
+        pose = jnp.where(done, last.pose, with_strength(frames, advance(model, last.pose, last.step), exact))
+        weighted = frames._replace(weights=jnp.where(exact, frames.weights, frames.even))
+        solution = solved(frames, pose, normal_equations(model, weighted, pose, exact), exact)
+        gain = jnp.where(exact, solution.gain, jnp.inf)
+        return count + 1, unusable | (gain < tolerance(pose.dtype)), solution
+
+    start = jnp.where(unusable, ANYWHERE, best_points(grid, frames)[:, 0])
+    zeros = jnp.zeros_like(start)
+    state = (0, unusable, Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0]))
+    _, done, solution = lax.while_loop(lambda s: (s[0] < steps) & ~s[1].all(), iterate, state)
+    status = doubts(model, frames, conditions.noise[:, 2], solution)
+    spread = solution.covariance[0, 0] + solution.covariance[1, 1] + solution.covariance[2, 2]
+    distance = model.nearest_sensor(solution.pose[:3])
+    sharp = (spread < (WIDE / 2 * distance) ** 2) & (distance > 0.03)
+    provable = (frames.used >= model.unknowns + SAFE_DOF) & ~_mirrored(model)
+    doubtful = ~(done & (status == 0) & sharp & provable) & ~unusable
+    return report(model, frames, solution, status), doubtful & provable & ~(done & (status == 0)), doubtful
+
+
+def _mirrored(model: Model) -> Array:
+    """Whether a pose and its mirror image in the sensors' plane may read alike, and both be allowed."""
+    if min(model.counts) == 3:
+        return jnp.array(False)
+    sensors = model.sensors[:, 0, :, 0]
+    sizes, directions = jnp.linalg.eigh(jnp.sum(sensors[:, None] * sensors, -1))
+    flat = sizes[0] < 0.01 * sizes[2]
+    if model.volume is None:
+        return flat
+    normal = directions[:, 0]
+    return flat & (abs(dot(normal, model.volume.centre)) < dot(abs(normal), model.volume.half_extent))
