@@ -1,3 +1,4 @@
+from . import metrics as metrics
 from .errors import InputError as InputError
 from .io.recording import load_recording as load_recording
 from .io.rig_file import load_rig as load_rig
@@ -8,6 +9,7 @@ from .io.track_file import load_track as load_track
 from .physics.dipole import dipole_field as dipole_field
 from .pipelines.locate import locate as locate
 from .pipelines.pairs import locate_pairs as locate_pairs
+from .pipelines.track import track as track
 from .results import Fit as Fit
 from .results import Status as Status
 from .results import Track as Track

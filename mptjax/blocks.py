@@ -77,6 +77,17 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
     return results
 
 
+def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
+    """`function` of flat rows, applied to leaves (recordings or 1, frames or 1, ·); results get those axes back."""
+    xp, shape = namespace(series), np.broadcast_shapes(*(leaf.shape[:2] for leaf in jax.tree.leaves(series)))
+
+    def flat(leaf: Any) -> Any:
+        whole = leaf if leaf.shape[:2] == shape else xp.broadcast_to(leaf, shape + leaf.shape[2:])
+        return whole.reshape(-1, *leaf.shape[2:])
+
+    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), function(jax.tree.map(flat, series)))
+
+
 def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, selected: Any, results: Any) -> Any:
     """`results` from `map_blocks`, with the `selected` rows replaced by those of another `function`."""
     if is_traced(shared, rows, selected):

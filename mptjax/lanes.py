@@ -89,6 +89,11 @@ def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
     return matrix, total(jnp.log(pivots))
 
 
+def product(a: Float[Array, "n k ..."], b: Float[Array, "k m ..."]) -> Float[Array, "n m ..."]:
+    """The matrix product."""
+    return stored(sum((a[:, k, None] * b[k] for k in range(1, len(b))), a[:, 0, None] * b[0]))
+
+
 def quadratic(matrix: Float[Array, "n n ..."], vector: Float[Array, "n ..."]) -> Float[Array, "..."]:
     """vᵀ·M·v."""
     return total(vector * total(matrix * vector[:, None]))

@@ -43,7 +43,7 @@ STATUS_NAMES = ["|".join(str(flag.name) for flag in Status(bits)) or "ok" for bi
 """The text of each status in a table, indexed by its bits."""
 
 
-def flag(condition: Numeric, bit: Status) -> Numeric:
+def flag(condition: Numeric, bit: int) -> Numeric:
     """`bit` where `condition` holds, as int32."""
     return condition.astype(np.int32) * int(bit)
 

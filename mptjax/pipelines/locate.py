@@ -12,9 +12,9 @@ from mptjax.blocks import block_size, returned_like
 from mptjax.results import Fit, Status, flag
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
-from mptjax.solve.fit import fit_rows
+from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import MICROTESLA, Model, checked_readings, model_of
-from mptjax.solve.verdict import Rows
+from mptjax.solve.verdict import RIVALLED, Rows
 from mptjax.survey.survey import Survey, survey
 
 
@@ -29,11 +29,10 @@ def locate(rig: Rig, readings: Float[ArrayLike, "... frames channels"]) -> Fit:
     model = model_of(rig, working_dtype(recordings))
     block = block_size(math.prod(shape), rig.channels)
     found = survey(model, recordings, rig.background, block)
-    rows = fit_frames(model, recordings, found, block)
+    rows = fit_recordings(model, recordings, found.each_frame(recordings.shape[1]), block)
     if rig.noise is None and rig.channels == model.unknowns:
         rows = rows._replace(covariance=None)
-    fit = Fit(*jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), rows), **findings(rig, model, found, shape))
-    return returned_like(fit, readings)
+    return returned_like(as_fit(rig, model, found, rows, shape), readings)
 
 
 def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
@@ -42,12 +41,11 @@ def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
     return array.shape[:-1], array.reshape(-1, *(array.shape[-2:-1] or (1,)), array.shape[-1])
 
 
-def fit_frames(model: Model, recordings: Numeric, found: Survey, block: int) -> Rows:
-    """The fit of every frame, (recordings, frames, ·), under the conditions `found`."""
-    count, frames, channels = recordings.shape
-    fits = fit_rows(model, recordings.reshape(-1, channels), found.conditions(frames), block)
-    fits = jax.tree.map(lambda a: a.reshape(count, frames, *a.shape[1:]), fits)
-    return fits._replace(status=fits.status | flag(found.unfitted[:, None], Status.POOR_FIT))
+def as_fit(rig: Rig, model: Model, found: Survey, rows: Rows, shape: tuple[int, ...]) -> Fit:
+    """`rows` (recordings, frames, ·) as the result for frames of this `shape`."""
+    rows = rows._replace(status=rows.status & ~RIVALLED | flag(found.unfitted[:, None], Status.POOR_FIT))
+    fields = (field if field is None else field.reshape(shape + field.shape[2:]) for field in rows)
+    return Fit(*fields, **findings(rig, model, found, shape))
 
 
 def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> dict[str, Any]:

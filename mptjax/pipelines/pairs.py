@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from mptjax.arrays import is_traced, namespace, working_dtype
-from mptjax.blocks import block_size, map_blocks, returned_like
+from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
+from mptjax.blocks import block_size, frame_by_frame, map_blocks, returned_like
 from mptjax.errors import InputError
-from mptjax.pipelines.locate import as_recordings, findings
-from mptjax.results import Fit, Status, flag
+from mptjax.pipelines.locate import as_fit, as_recordings
+from mptjax.results import Fit
 from mptjax.rig.rig import Rig
 from mptjax.solve.model import model_of
 from mptjax.solve.pairs import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
@@ -35,19 +35,16 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
     found = survey(model, recordings, rig.background, block_size(math.prod(shape), channels), strength=True)
     xp = namespace(found, recordings)
     strength = found.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
-    rows = PairRows(recordings.reshape(-1, channels), found.conditions(frames), xp.repeat(strength, frames))
+    series = PairRows(recordings, found.each_frame(frames), strength[:, None])
 
-    def in_whole_runs(array: ArrayLike) -> ArrayLike:
-        array = array.reshape(count, frames, -1)
-        return xp.pad(array, ((0, 0), (0, -frames % RUN), (0, 0))).reshape(-1, array.shape[-1])
+    def in_whole_runs(array: Numeric) -> Numeric:
+        padding = [(0, 0), (0, -frames % RUN)] + [(0, 0)] * (array.ndim - 2)
+        return xp.pad(array, padding) if array.shape[1] == frames else array
 
-    rows = jax.tree.map(in_whole_runs, rows)
     solver = functools.partial(pairs_block, weighted=average == "weighted")
-    fits = map_blocks(solver, model, rows._replace(strength=rows.strength[:, 0]), pairs_block_size(len(rows.readings)))
-    fits = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:])[:, :frames], fits)
-    fits = fits._replace(status=fits.status | flag(found.unfitted[:, None], Status.POOR_FIT))
-    fit = Fit(*jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), fits), **findings(rig, model, found, shape))
-    return returned_like(fit, readings)
+    size = pairs_block_size(count * (frames + -frames % RUN))
+    rows = frame_by_frame(lambda rows: map_blocks(solver, model, rows, size), jax.tree.map(in_whole_runs, series))
+    return returned_like(as_fit(rig, model, found, jax.tree.map(lambda a: a[:, :frames], rows), shape), readings)
 
 
 def _check_pairs(rig: Rig) -> None:

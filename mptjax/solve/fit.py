@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import is_traced
-from mptjax.blocks import map_blocks, redo_rows, repeat_while
+from mptjax.blocks import frame_by_frame, map_blocks, redo_rows, repeat_while
 from mptjax.solve.model import Conditions, Model, from_si, prepare
 from mptjax.solve.newton import normal_equations, solved, stationary
 from mptjax.solve.quick import quick_block
@@ -19,10 +19,12 @@ from mptjax.solve.verdict import Rows, is_sparse, report
 ATTEMPTS = 3
 
 
-def fit_rows(model: Model, readings: Float[Array, "n channels"], conditions: Conditions, size: int) -> Rows:
-    """Fit each row of `readings`, in blocks of `size`. Derivatives are implicit: no iteration is differentiated."""
+def fit_recordings(
+    model: Model, readings: Float[Array, "recordings frames channels"], conditions: Conditions, size: int
+) -> Rows:
+    """Fit every frame, in blocks of `size`. Derivatives are implicit: no iteration is differentiated."""
     fit = _differentiable if is_traced(model, readings, conditions) else _fit
-    return fit(model, (readings, conditions), size)
+    return frame_by_frame(lambda rows: fit(model, rows, size), (readings, conditions))
 
 
 def _fit(model: Model, rows: tuple[Array, Conditions], size: int) -> Rows:

@@ -193,8 +193,13 @@ def checked_readings(rig: Rig, readings: Any) -> Numeric:
     return array
 
 
-def prepare(model: Model, readings: Float[Array, "lanes channels"], conditions: Conditions) -> Frames:
-    """Scale and weight the readings, and leave out those that are missing or clipped."""
+def prepare(
+    model: Model, readings: Float[Array, "lanes channels"], conditions: Conditions, partial: bool = False
+) -> Frames:
+    """Scale and weight the readings, and leave out those that are missing or clipped.
+
+    A frame with too few channels for a pose of its own is left out whole, unless `partial` frames are wanted.
+    """
     raw, noise, background = stored((model.slotted(readings), conditions.noise.T, conditions.background.T))
     # The margin lets a reading at the range stay clipped through the change of unit.
     usable = abs(raw) < jnp.minimum(model.range * (1 - 1e-6), 1e15)
@@ -210,7 +215,7 @@ def prepare(model: Model, readings: Float[Array, "lanes channels"], conditions: 
     absolute, relative, _ = noise / scale
     variance = (absolute * model.absolute) ** 2 + (relative * model.relative * raw) ** 2
     variance = _within_precision(jnp.where(usable, variance, 0), power)
-    usable &= used >= model.unknowns
+    usable &= used >= (1 if partial else model.unknowns)
     frames = Frames(
         values,
         jnp.where(usable, lax.rsqrt(variance), 0),

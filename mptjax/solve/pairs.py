@@ -157,7 +157,9 @@ def _restart(model: Model, two: Model, rows: tuple[_Choice, _Evidence], count: A
     """The best of the polynomial's roots, and of the poses next to the previous one and the other pairs'."""
     previous, now = rows[0], jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), rows[1])
     hints = jnp.stack([previous.pose.T, now.consensus], 1)
-    solutions, normals, cost = candidates(two, now.pair, jnp.concatenate([likeliest_starts(two, now.pair), hints], 1))
+    solutions, normals, cost = candidates(
+        two, now.pair, jnp.concatenate([likeliest_starts(two, now.pair), hints], 1), steps=20
+    )
     flat = jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), solutions)
     cost += _disagreement(model, each_start(now, len(cost)), flat).reshape(cost.shape)
     # Continuity breaks ties, but counts for nothing where the readings have shown themselves to be exact.

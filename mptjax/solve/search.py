@@ -1,5 +1,6 @@
 """The thorough search: many starts for each frame, which also shows whether its best pose has a rival."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,17 +16,30 @@ from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, 
 from mptjax.solve.newton import Pose, Solution, advance, descend, solved, whitened, with_strength
 from mptjax.solve.pair import likeliest_starts
 from mptjax.solve.start import Grid, best_points, fine_grid
-from mptjax.solve.verdict import RIVAL, Rows, doubts, is_sparse, outside, report
+from mptjax.solve.verdict import RIVAL, RIVALLED, Rows, doubts, is_sparse, outside, report
 
 
 @jax.jit
 def search_block(model: Model, rows: tuple[Array, Conditions], count: Array) -> Rows:
+    return over_search_tiles(_search, model, rows, count)
+
+
+def over_search_tiles(function: Callable[..., Any], model: Model, rows: tuple[Any, ...], count: Array) -> Any:
+    """`function(model, grid, *tile of rows)`, in tiles sized for the many starts of a search."""
     grid = None if model.is_pair else fine_grid(model)
     tile = tile_size(*rows[0].shape, 4 if model.is_pair else 16)
-    return map_tiles(lambda part: _search(model, grid, *part), rows, tile, count)
+    return map_tiles(lambda part: function(model, grid, *part), rows, tile, count)
 
 
-def candidates(model: Model, frames: Frames, starts: Float[Array, "6 k lanes"]) -> tuple[Solution, Array, Array]:
+def starts_for(model: Model, grid: Grid | None, frames: Frames) -> Float[Array, "6 k lanes"]:
+    """The best point in each group of the `grid` or, for a pair of sensors, the polynomial's roots."""
+    starts = likeliest_starts(model, frames) if grid is None else best_points(grid, frames)
+    return jnp.where(frames.used < model.unknowns, ANYWHERE, starts)
+
+
+def candidates(
+    model: Model, frames: Frames, starts: Float[Array, "6 k lanes"], hold: Any = True, steps: int = 60
+) -> tuple[Solution, Array, Array]:
     """Descend from each start. Returns the solutions, their normal equations and their costs, (·, k, lanes).
 
     The cost is the chi-square, plus a bounded penalty for lying outside the volume.
@@ -42,12 +56,14 @@ def candidates(model: Model, frames: Frames, starts: Float[Array, "6 k lanes"]) 
         pose, normal = state
         pose = jnp.where(index == 2, _with_far_side(model, pose, normal[6, 6].reshape(starts.shape[1:])), pose)
         weights = lax.select_n(index, aloof, even, even, wide.weights)
-        return descend(model, wide._replace(weights=weights), pose, jnp.where(index == 3, 60, 12), index == 3)
+        return descend(
+            model, wide._replace(weights=weights), pose, jnp.where(index == 3, steps, 12), hold & (index == 3)
+        )
 
     pose = starts.reshape(6, -1)
     state = (pose, jnp.zeros((7, 7, pose.shape[-1]), pose.dtype))
     pose, normal = stage(jnp.int32(3), state) if model.is_pair else lax.fori_loop(0, 4, stage, state)
-    solution = solved(wide, pose, normal)
+    solution = solved(wide, pose, normal, hold)
     cost = solution.chi_square + jnp.minimum(outside(model, pose[:3], solution.covariance), 2 * RIVAL)
     cost = jnp.nan_to_num(cost, nan=jnp.inf)
     return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], starts.shape[1], -1), (solution, normal, cost))
@@ -70,14 +86,15 @@ def _with_far_side(model: Model, pose: Pose, cost: Float[Array, "k lanes"]) -> P
 
 def _search(model: Model, grid: Grid | None, readings: Array, conditions: Conditions) -> Rows:
     frames = prepare(model, readings, conditions)
-    starts = likeliest_starts(model, frames) if grid is None else best_points(grid, frames)
-    solutions, normals, cost = candidates(model, frames, jnp.where(frames.used < model.unknowns, ANYWHERE, starts))
+    solutions, normals, cost = candidates(model, frames, starts_for(model, grid, frames))
     best, normal = pick((solutions, normals), cost)
     rival = has_rival(solutions.pose, cost, best.pose, normal, conditions.noise[:, 2])
     if is_sparse(model):
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
     status = doubts(model, frames, conditions.noise[:, 2], best)
-    return report(model, frames, best, status | flag(rival & (frames.used >= model.unknowns), Status.AMBIGUOUS))
+    return report(
+        model, frames, best, status | flag(rival & (frames.used >= model.unknowns), Status.AMBIGUOUS.value | RIVALLED)
+    )
 
 
 def _bend(model: Model, frames: Frames, solution: Solution) -> Array:

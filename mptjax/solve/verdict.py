@@ -14,6 +14,8 @@ from mptjax.solve.newton import Solution, with_strength
 
 RIVAL = 16.0
 """Another pose whose chi-square is within this of the best makes the frame ambiguous (odds of 3,000 to 1)."""
+RIVALLED = 128
+"""A status bit for the solvers' own use: the frame is ambiguous because of a rival, and not merely imprecise."""
 WIDE = 0.1
 """A standard error beyond this share of the distance to the nearest sensor no longer describes the error."""
 SAFE_DOF = 5

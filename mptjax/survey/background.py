@@ -19,7 +19,9 @@ from mptjax.survey.statistics import variance_factor
 EVIDENCE = 35.0
 """The gain in chi-square that a richer kind of model must show."""
 CONSTANT_SHARE, DRIFT_SHARE = 0.01, 0.15
-"""The share of the residual that a constant, and then a drift, must explain. Model error explains a little."""
+"""The share of the residual that a constant, and then a drift, must explain. """
+MODEL_ERROR_SHARE = 0.05
+"""What a constant must explain beyond that on a rig with model error, some of which any free parameter absorbs."""
 KNOT_PRICE = 7.5
 """The gain in chi-square that each further knot must bring; chance alone brings 3."""
 
@@ -63,11 +65,12 @@ def _hierarchy(knots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @jax.default_matmul_precision("highest")
 def update_background(
-    found: Residuals, dof: Numeric, share: Numeric, knots: Numeric, mode: str, free_strength: bool
+    found: Residuals, dof: Numeric, share: Numeric, knots: Numeric, mode: str, free_strength: bool, imperfect: Numeric
 ) -> Background:
     """One Gauss-Newton step from `knots`, with every frame's pose eliminated, and the simplest model that fits.
 
-    With `free_strength`, the strength that the frames are held to is itself an unknown.
+    With `free_strength`, the strength that the frames are held to is itself an unknown. `imperfect` marks the
+    recordings that show model error.
     """
     xp, (recordings, count, _) = namespace(found, dof, share, knots), knots.shape
     factor = xp.fmax(variance_factor(found.chi_square, dof), 0.25)[:, None]
@@ -84,7 +87,7 @@ def update_background(
     current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
     proposed = current + xp.linalg.solve(lower, target[..., None])
     # With six channels the fit is far from linear, and noise alone explains more than it should.
-    level = _simplest(proposed[..., 0] ** 2 / (2 if free_strength else 1), sizes, dof.sum(-1), mode)
+    level = _simplest(proposed[..., 0] ** 2 / (2 if free_strength else 1), sizes, dof.sum(-1), imperfect, mode)
 
     proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
     coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
@@ -111,12 +114,12 @@ def _over_knots(reduced: Numeric, basis: Numeric, free_strength: bool) -> tuple[
     return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
 
-def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, mode: str) -> Numeric:
+def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, imperfect: Numeric, mode: str) -> Numeric:
     """The level to use, given the chi-square that each coefficient gains over those before it."""
     xp = namespace(gains)
     drifts = xp.cumsum(gains[:, 3:], -1)[:, 3 * sizes[2:] - 4] - KNOT_PRICE * (sizes[2:] - 1)
     best = 2 + xp.argmax(drifts, -1)
     if mode != "auto":
         return best if mode == "drifting" else xp.ones_like(best)
-    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, CONSTANT_SHARE * dof)
+    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, (CONSTANT_SHARE + MODEL_ERROR_SHARE * imperfect) * dof)
     return xp.where(drifts.max(-1) > xp.maximum(EVIDENCE, DRIFT_SHARE * dof), best, constant)

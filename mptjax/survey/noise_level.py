@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, namespace
+from mptjax.solve.model import MICROTESLA, Model
+from mptjax.survey.sampling import Recordings
 from mptjax.solve.verdict import chi_square_quantile
 from mptjax.survey.residuals import Residuals
 from mptjax.survey.statistics import median, quantile, variance_factor
@@ -25,8 +27,7 @@ def estimate_noise(
     test of fit by as much as the frames differ among themselves: model error, unlike noise, varies with the pose.
     """
     xp, counted = namespace(guess, dof), dof > 0
-    mixes = np.stack([1 + 0 * RATIOS, RATIOS, 0 * RATIOS], -1) / np.hypot(1, RATIOS)[:, None]
-    trials = (mixes[:, None] * guess).astype(guess.dtype)
+    trials = _trials(guess)
     found = residuals_with(trials)
     factor = variance_factor(found.chi_square, dof)[..., None]
     chi_square = found.chi_square / factor
@@ -40,5 +41,34 @@ def estimate_noise(
     expected = median(xp.log(chi_square_quantile(dof, 0.674) / middle), counted)
     observed = quantile(excess, counted, 0.75) - median(excess, counted)
     spread = xp.sqrt(xp.maximum(observed**2 - (1.3 * expected) ** 2, 0)) / 0.674
-    tolerance = xp.exp(xp.minimum(4 * spread, 4)) * (1 + 3 / xp.sqrt(dof.sum(-1)))
+    # A relative part is the mark of model error, which grows fastest in the few frames closest to a sensor.
+    tolerance = xp.clip(xp.exp(4 * spread), xp.where(best > 0, 4, 1), 50) * (1 + 3 / xp.sqrt(dof.sum(-1)))
     return xp.concatenate([levels[:, :2], tolerance[:, None]], -1)
+
+
+def _trials(guess: Float[Array, "recordings 3"]) -> Float[Array, "trials recordings 3"]:
+    mixes = np.stack([1 + 0 * RATIOS, RATIOS, 0 * RATIOS], -1) / np.hypot(1, RATIOS)[:, None]
+    return (mixes[:, None] * guess).astype(guess.dtype)
+
+
+def noise_from_roughness(model: Model, readings: Recordings, guess: Float[Array, "recordings 3"]) -> Numeric:
+    """The same factors from the readings' third differences in time. Motion that is not smooth makes them too large.
+
+    Every channel counts here, so with few sensors this tells absolute noise from relative far better than residuals.
+    """
+    xp, frames = namespace(model, readings, guess), readings.shape[1]
+    a, b, c, d = (readings[:, i : frames - 3 + i : max(2, frames // 1024)] / MICROTESLA for i in range(4))
+    squares = ((a - 3 * b + 3 * c - d) ** 2 / 20).reshape(len(guess), -1)
+    counted, trials = squares > 0, _trials(guess)
+    absolute = trials[..., :1, None] * model.unslotted(model.absolute)[:, 0]
+    variance = (absolute**2 + (trials[..., 1:2, None] * (b + c) / 2) ** 2).reshape(len(trials), len(guess), -1)
+    ratio = xp.where(counted, squares / variance, 1)
+    # The geometric mean of a squared Gaussian is 0.281 of its mean. Spikes barely move it, and then are cut off.
+    count = counted.sum(-1, keepdims=True)
+    rough = xp.exp(xp.log(ratio).sum(-1, keepdims=True) / count) / 0.281
+    factor = (counted * xp.minimum(ratio, 12 * rough)).sum(-1, keepdims=True) / count
+    deviance = xp.where(counted, xp.log(variance * factor) + xp.minimum(ratio / factor, 12), 0).sum(-1)
+    levels = (trials * xp.sqrt(factor))[
+        xp.argmin(deviance + EVIDENCE * (RATIOS[:, None] > 0), 0), np.arange(len(guess))
+    ]
+    return levels + np.array([0, 0, 1.2], guess.dtype)

@@ -23,6 +23,10 @@ def sample_frames(readings: Recordings, size: int) -> tuple[Recordings, Numeric]
     return xp.where((slot < count)[..., None], chosen, np.nan), index / max(frames - 1, 1)
 
 
+def channel_axes(model: Model) -> Float[Array, "channels 3"]:
+    return model.unslotted(model.axes[..., 0].transpose(1, 2, 0))
+
+
 def fields_of(model: Model, sample: Recordings) -> Recordings:
     """The readings in µT, less their offsets, with NaN where they are clipped."""
     offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.range))
@@ -30,11 +34,13 @@ def fields_of(model: Model, sample: Recordings) -> Recordings:
     return namespace(model, sample).where(abs(values) < limit * (1 - 1e-6), values - offset, np.nan)
 
 
-def nominal_noise(model: Model, sample: Recordings) -> Float[Array, "recordings 3"]:
+def nominal_noise(model: Model, sample: Recordings, background: Numeric = None) -> Float[Array, "recordings 3"]:
     """The rig's noise if it is known, else a guess of 1%, as the factors of `Conditions.noise`."""
     xp, dtype = namespace(model, sample), model.length.dtype
     if model.noise_known:
         return np.ones((len(sample), 3), dtype)
+    if background is not None:
+        sample = sample - (background[..., None, :] * channel_axes(model)).sum(-1)
     size = abs(fields_of(model, sample)).reshape(len(sample), -1)
     typical = xp.nan_to_num(median(size, size > 0), nan=1) / model.unslotted(model.absolute).mean()
     return xp.stack([0.01 * typical, 0.01 + 0 * typical, 1 + 0 * typical], -1).astype(dtype)
@@ -45,7 +51,7 @@ def uniform_part(model: Model, sample: Recordings) -> Float[Array, "recordings 3
     """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet."""
     xp = namespace(model, sample)
     values = fields_of(model, sample).mT
-    middle, axes = (median(values, xp.isfinite(values)), model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1)))
+    middle, axes = (median(values, xp.isfinite(values)), channel_axes(model))
     rows = xp.isfinite(middle)[..., None] * axes
     normal = rows.mT @ rows + 1e-6 * np.eye(3)
     return xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])[..., 0] * MICROTESLA

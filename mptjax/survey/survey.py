@@ -3,15 +3,15 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import lax
 
 from mptjax.arrays import Numeric, is_traced, namespace
 from mptjax.blocks import repeat_while
 from mptjax.results import Status
-from mptjax.solve.fit import fit_rows
+from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import MICROTESLA, Conditions, Model
+from mptjax.solve.verdict import is_sparse
 from mptjax.survey.background import between_knots, knot_count, update_background
 from mptjax.survey.noise_level import estimate_noise
 from mptjax.survey.residuals import Residuals, Sample, residuals
@@ -43,12 +43,13 @@ class Survey(NamedTuple):
         zeros = np.zeros((count, knots, 3), dtype)
         return cls(noise, zeros, np.zeros(count, np.int32), np.full(count, np.nan, dtype), np.zeros(count, bool))
 
-    def conditions(self, frames: int) -> Conditions:
-        """The conditions of every frame, flattened over the recordings."""
-        xp, shape = namespace(self), (len(self.noise), frames, 3)
-        return Conditions(
-            *(xp.broadcast_to(a, shape).reshape(-1, 3) for a in (self.noise[:, None], self.background(frames)))
-        )
+    def at(self, share: Numeric) -> Conditions:
+        """The conditions, (recordings, frames or 1, 3), at these shares of the way through each recording."""
+        return Conditions(self.noise[:, None], between_knots(self.knots, share))
+
+    def each_frame(self, frames: int) -> Conditions:
+        """The conditions of all frames, (recordings, frames or 1, 3)."""
+        return Conditions(self.noise[:, None], self.background(frames))
 
     def background(self, frames: int) -> Numeric:
         """The background (T), (recordings, frames, 3), or with one frame if it is known not to drift."""
@@ -98,7 +99,10 @@ def survey(
 
 def _survey_sample(model: Model, readings: Recordings, mode: str, size: int, block: int) -> Survey:
     sample, share = sample_frames(readings, size)
-    start = Survey.plain(nominal_noise(model, sample), knot_count(size))
+    guess = nominal_noise(model, sample)
+    if not (model.noise_known or is_sparse(model)):
+        guess = guess * np.array([1, 1, 30], guess.dtype)  # a guess is no reason to doubt a fit and search again
+    start = Survey.plain(guess, knot_count(size))
     state = _State(start, start, start.strength, start.level, start.unfitted)
     step = functools.partial(_round, model, sample, share, mode, block)
     return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
@@ -107,10 +111,8 @@ def _survey_sample(model: Model, readings: Recordings, mode: str, size: int, blo
 def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block: int, state: _State) -> _State:
     """Fit the sample under the trial conditions, and learn better ones from what is left."""
     xp, shape = namespace(model, readings, state), readings.shape[:2]
-    conditions = Conditions(xp.repeat(state.trial.noise[:, None], shape[1], 1), between_knots(state.trial.knots, share))
-    pending = xp.where(state.done[:, None, None], np.nan, readings)
-    fits = fit_rows(model, *jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (pending, conditions)), block)
-    fits = jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), fits)
+    conditions = state.trial.at(share)
+    fits = fit_recordings(model, xp.where(state.done[:, None, None], np.nan, readings), conditions, block)
     fitted, trusted = (fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0)
     counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
     strengths = xp.linalg.norm(fits.moment, axis=-1)
@@ -126,7 +128,7 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
         return residuals(model, sample, pooled or model.strength is not None, block)
 
     if not model.noise_known:
-        guess = nominal_noise(model, readings - _background_readings(model, conditions))
+        guess = nominal_noise(model, readings, conditions.background)
         estimate = estimate_noise(residuals_with, guess, dof)
         # Strengths that scatter by far more than any sensor's noise belong to different magnets.
         credible = xp.isfinite(estimate).all(-1) & ((not pooled) | (estimate[:, :2] < 15 * guess[:, :2]).all(-1))
@@ -135,7 +137,7 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
         return state._replace(trial=found, done=~state.done)
 
     left = residuals_with(found.noise)
-    update = update_background(left, dof, share, found.knots, mode, pooled)
+    update = update_background(left, dof, share, found.knots, mode, pooled, found.noise[:, 2] > 2)
     misfits = left.deviation * xp.sqrt(left.chi_square / dof)
     first, misfit = state.round == 0, median(misfits, dof > 0)
     plain, plain_misfit = choose(first, (found, misfit), (state.plain, state.plain_misfit))
@@ -150,8 +152,3 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
     helped = (update.level > 0) & ((misfit <= (0.75 if pooled else 1.05) * plain_misfit) | (mode != "auto"))
     found = choose(done & ~helped, plain, found)
     return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)
-
-
-def _background_readings(model: Model, conditions: Conditions) -> Numeric:
-    xp = namespace(model, conditions)
-    return (conditions.background[..., None, :] * model.unslotted(xp.moveaxis(model.axes[..., 0], 0, -1))).sum(-1)

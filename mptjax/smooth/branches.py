@@ -1,0 +1,142 @@
+"""With few sensors each frame has several solutions. The volume, one strength and continuity choose among them."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from mptjax.arrays import Numeric, dot, namespace
+from mptjax.lanes import diagonal, pick, quadratic, total
+from mptjax.smooth.path import normalised, shifted
+from mptjax.smooth.prior import typical
+from mptjax.solve.model import Conditions, Model, prepare
+from mptjax.solve.pair import lowest, repeats
+from mptjax.solve.search import candidates, over_search_tiles, starts_for
+from mptjax.solve.start import Grid
+from mptjax.solve.verdict import RIVAL
+
+OPTIONS = 4
+PLAUSIBLE = 7.0
+"""Costs up to here count as equal. Otherwise noise, summed over a long stretch, would decide a true tie."""
+IMPOSSIBLE = 25.0
+"""Costs beyond here count as equal too, so that one bad frame cannot decide."""
+
+
+class Options(NamedTuple):
+    """A frame's best solutions, (..., options, ·), in the model's units.
+
+    `pose` is position and unit direction, and `variance` that of each. `strength` holds its logarithm and variance.
+    """
+
+    pose: Numeric
+    variance: Numeric
+    strength: Numeric
+    cost: Numeric
+
+
+class Chosen(NamedTuple):
+    """For each frame: the pose and its variances, whether to start from it, and whether another path is as good."""
+
+    pose: Numeric
+    variance: Numeric
+    anchored: Numeric
+    ambiguous: Numeric
+
+
+@jax.jit
+def options_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions, Array], count: Array) -> Options:
+    """The options of each row of (readings, conditions, strength). The second of `shared` says whether to hold that."""
+    model, hold = shared
+
+    def solve(model: Model, grid: Grid | None, readings: Array, conditions: Conditions, strength: Array) -> Options:
+        frames = prepare(model, readings, conditions)
+        frames = frames._replace(strength=strength / frames.scale)
+        solutions, _, cost = candidates(model, frames, starts_for(model, grid, frames), hold, steps=8)
+        pose, variances = solutions.pose, diagonal(solutions.covariance)
+        squared, along = dot(pose[3:], pose[3:]) + 1e-20, normalised(pose[3:])
+        radial = quadratic(solutions.covariance[3:, 3:], along)
+        variance = jnp.stack([total(variances[:3]) / 3, (total(variances[3:]) - radial) / (2 * squared)])
+        logarithm = jnp.stack([jnp.log(squared) / 2 + jnp.log(frames.scale), radial / squared])
+        found = Options(jnp.concatenate([pose[:3], along]), jnp.clip(variance, 1e-14, 1), logarithm, cost)
+        cost = jnp.where(frames.used < model.unknowns, jnp.inf, cost)
+        found = lowest(found._replace(cost=cost), cost + 1e3 * repeats(pose[:3], cost, 1e-2), OPTIONS)
+        return jax.tree.map(lambda a: a.T, found)
+
+    return over_search_tiles(solve, dataclasses.replace(model, strength=np.ones((), model.length.dtype)), rows, count)
+
+
+def _felt(cost: Numeric, most: float = IMPOSSIBLE) -> Numeric:
+    xp = namespace(cost)
+    cost = xp.fmin(cost, most)
+    return xp.maximum(cost - PLAUSIBLE, 0) + 0.02 * cost
+
+
+def common_strength(options: Options) -> tuple[Numeric, Numeric]:
+    """For options (recordings, frames, ·): the log strength that suits most frames, and whether another does too."""
+    xp, recordings = namespace(options), len(options.cost)
+    value, variance = options.strength[..., 0], xp.clip(options.strength[..., 1], 1e-8, 0.04)
+    stride = max(1, value.shape[1] // 16)
+    trials, spread = (a[:, ::stride].reshape(recordings, -1) for a in (value, variance))
+    costs = options.cost[:, None] + (value[:, None] - trials[..., None, None]) ** 2 / variance[:, None]
+    scores = _felt(costs).min(-1).sum(-1)
+    best = xp.argmin(scores, -1)[:, None]
+    centre = xp.take_along_axis(trials, best, -1)
+    rival = (scores < scores.min(-1, keepdims=True) + RIVAL) & (
+        (trials - centre) ** 2 > 16 * (spread + xp.take_along_axis(spread, best, -1))
+    )
+    weights = (options.cost + (value - centre[..., None]) ** 2 / variance < 12) / variance + 1e-20
+    return (weights * xp.nan_to_num(value)).sum((1, 2)) / weights.sum((1, 2)), rival.any(-1)
+
+
+@jax.jit
+def choose_block(shared: None, rows: tuple[Options, Array], count: Array) -> Chosen:
+    """The cheapest path through each window's options (Viterbi), given the intervals between its frames."""
+    options = jax.tree.map(lambda a: jnp.moveaxis(a, (0, 1, 2), (-1, -2, -3)), rows[0])
+    intervals, usable = rows[1].T, options.cost.min(0) < IMPOSSIBLE
+    # A frame with no usable answer repeats the last that had one, so the path runs on across it.
+    latest = lax.cummax(jnp.where(usable, jnp.arange(len(usable))[:, None], 0), 0)
+    held = jax.tree.map(lambda a: jnp.take_along_axis(a, jnp.broadcast_to(latest, a.shape), -2), options)
+    clock = jnp.cumsum(intervals, 0) - intervals
+    elapsed = shifted(clock, 1) - jnp.take_along_axis(clock, latest, 0)
+
+    steps = _separation(held.pose, shifted(held.pose, 1))
+    stride = typical(steps.min((1, 2)) / (elapsed**2 + 1e-6), usable & shifted(usable, 1))
+    allowed = held.variance[:, :, None] + shifted(held.variance, 1)[:, None] + (stride * elapsed**2)[:, None, None]
+    jumps = total(steps / (allowed + 1e-12)) / 2
+    moves, stays = jnp.moveaxis(_felt(jumps, 3 * IMPOSSIBLE), 2, 0), jnp.moveaxis(_felt(options.cost) * usable, 1, 0)
+
+    def extend(cost: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+        return total((cost + frame[0])[:, None] + frame[1], jnp.minimum), cost
+
+    zero = jnp.zeros_like(stays[0])
+    before = lax.scan(extend, zero, (stays, moves))[1]
+    after = lax.scan(extend, zero, (stays, jnp.roll(moves, 1, 0).swapaxes(1, 2)), reverse=True)[1]
+    through = (before + stays + after).swapaxes(0, 1)
+    pose, variance, cost = pick((options.pose, options.variance, options.cost), through)
+    apart = (
+        total(_separation(options.pose, pose[:, None])[:, :, 0] / (options.variance + variance[:, None])) > 2 * RIVAL
+    )
+    ambiguous = jnp.any(apart & (through < through.min(0) + RIVAL), 0)
+
+    # In a smooth stretch, a pose that jumps away from both sides for a few frames is no place to start.
+    strays = [_strays(pose, variance, stride, clock, reach) for reach in (1, 4, 12)]
+    anchored = (cost < IMPOSSIBLE) & ~(strays[0] | strays[1] | strays[2])
+    return Chosen(pose.T, variance.T, anchored.T, (ambiguous & usable).T)
+
+
+def _strays(pose: Array, variance: Array, stride: Array, clock: Array, reach: int) -> Array:
+    squares = (shifted(pose, reach) - pose) ** 2
+    allowed = variance + shifted(variance, reach) + stride * (shifted(clock, reach) - clock) ** 2 / reach
+    jumps = total(jnp.stack([total(squares[:3]), total(squares[3:])]) / allowed) > 2 * IMPOSSIBLE
+    around = total((shifted(pose, reach) - shifted(pose, -reach)) ** 2)
+    return jumps & shifted(jumps, -reach) & (4 * around < total(squares))
+
+
+def _separation(first: Array, second: Array) -> Array:
+    """The squared distance in position and in direction, (2, k, k, ...), between poses (6, k, ...)."""
+    squares = (first[:, :, None] - second[:, None]) ** 2
+    return jnp.stack([total(squares[:3]), total(squares[3:])])

@@ -1,0 +1,121 @@
+"""What each frame of a track gets: the smoothed pose, a bridge across a gap, its own fit, or nothing."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from mptjax.arrays import Numeric, namespace
+from mptjax.blocks import frame_by_frame, map_blocks
+from mptjax.lanes import map_tiles, tile_size
+from mptjax.results import Status, flag
+from mptjax.smooth.anchors import Anchors
+from mptjax.smooth.timing import Timing, neighbours
+from mptjax.smooth.window import Smoothed
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import RIVALLED, WALL, WIDE, Rows, chi_square_quantile, outside
+from mptjax.survey.survey import Survey
+
+BRIDGE = 0.25
+"""The largest standard error, in rig sizes, at which a bridged pose still says anything."""
+
+
+class _Context(NamedTuple):
+    """For each frame. It is `enclosed` by anchors with no long gap, or `near` one at an end of the recording."""
+
+    enclosed: Numeric
+    near: Numeric
+    present: Numeric
+    ambiguous: Numeric
+    bad_time: Numeric
+    unfitted: Numeric
+    tolerance: Numeric
+    strength: Numeric
+    tick: Numeric
+
+
+def outcome(
+    model: Model,
+    found: Survey,
+    time: Timing,
+    anchors: Anchors,
+    smoothed: Smoothed,
+    fits: Rows | None,
+    max_gap: int,
+    block: int,
+) -> dict[str, Numeric]:
+    """The fields of the `Track`, each (recordings, frames, ·)."""
+    xp, frames = namespace(anchors, time), time.bad.shape[1]
+    before, after = neighbours(anchors.chosen.anchored & ~time.bad)
+    short, sides = after - before - 1 <= max_gap, (before >= 0) * 1 + (after < frames)
+    context = _Context(
+        short & (sides == 2),
+        short & (sides == 1),
+        anchors.present,
+        anchors.chosen.ambiguous,
+        time.bad,
+        found.unfitted[:, None],
+        found.noise[:, 2:],
+        anchors.strength,
+        xp.where((~time.bad).sum(-1, keepdims=True) > 1, time.tick, np.nan).astype(anchors.strength.dtype),
+    )
+    return frame_by_frame(functools.partial(map_blocks, _block, model, size=block), (smoothed, fits, context))
+
+
+@jax.jit
+def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Array) -> dict[str, Array]:
+    return map_tiles(lambda part: _decide(model, *part), rows, tile_size(len(rows[0].kept), 1), count)
+
+
+def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Context) -> dict[str, Array]:
+    position, covariance = smoothed.pose[:, :3].T, smoothed.covariance[:, :3, :3].transpose(1, 2, 0)
+    spread = covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
+    fed = (smoothed.kept > 4.5) & (smoothed.kept > 0.6 * smoothed.used)
+    fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, 4.5)
+    contested = False if fits is None else fits.status & RIVALLED > 0
+    held = context.enclosed | (context.near & ~contested)
+    measured = held & fed & fitting
+    bridged = ~measured & context.enclosed & (spread < BRIDGE**2)
+    status = (
+        flag(~measured & (~fed | (smoothed.used < 5)) & ~context.bad_time, Status.INTERPOLATED)
+        | flag(~measured & (smoothed.used >= 5), Status.POOR_FIT)
+        | flag(~(smoothed.unsettled < 9), Status.NOT_CONVERGED)
+        | flag(
+            context.ambiguous | (measured & ~(spread < (WIDE * model.nearest_sensor(position)) ** 2)), Status.AMBIGUOUS
+        )
+        | flag(outside(model, position, covariance) > WALL**2, Status.OUTSIDE_VOLUME)
+    )
+    moment_unit = model.moment_unit * context.strength[:, None]
+    units = jnp.repeat(jnp.concatenate([model.length + 0 * moment_unit, moment_unit], 1), 3, 1)
+    own = Rows(
+        model.origin + model.length * smoothed.pose[:, :3],
+        moment_unit * smoothed.pose[:, 3:],
+        smoothed.covariance * (units[:, None] * units[..., None]),
+        smoothed.chi_square,
+        jnp.round(smoothed.kept).astype(jnp.int32),
+        status,
+    )
+    shown, moving = measured | bridged, (measured | bridged) & ~context.bad_time
+    reason = jnp.where(smoothed.used < 5, int(Status.TOO_FEW_CHANNELS), int(Status.POOR_FIT)) * ~context.bad_time
+    if fits is not None:
+        alone = context.present & (smoothed.loose | (~measured & (~bridged | (fits.status == 0))))
+        own = jax.tree.map(lambda a, b: _where(alone, a, b), fits._replace(status=fits.status & ~RIVALLED), own)
+        shown, moving = shown | alone, moving & (measured | ~alone)
+        reason = jnp.where(fits.status > 0, fits.status & ~RIVALLED, reason)
+
+    status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
+    fields = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}
+    fields |= {"dof": own.dof * shown, "status": status | flag(context.unfitted, Status.POOR_FIT)}
+    moving &= jnp.isfinite(context.tick)
+    per_second = jnp.repeat(jnp.stack([model.length, 1]), 3) / jnp.where(moving, context.tick, 1)[:, None]
+    for suffix, values in (("", smoothed.rates), ("_error", smoothed.rate_errors)):
+        values = _where(moving, values * per_second, jnp.nan)
+        fields |= {f"velocity{suffix}": values[:, :3], f"angular_velocity{suffix}": values[:, 3:]}
+    return fields
+
+
+def _where(condition: Array, first: Array, second: Numeric) -> Array:
+    return jnp.where(condition.reshape(-1, *[1] * (first.ndim - 1)), first, second)

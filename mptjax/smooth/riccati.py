@@ -1,0 +1,85 @@
+"""The linear core: the best correction to a path whose velocity changes only by random kicks.
+
+x[k+1] = x[k] + h[k]·v[k] and v[k] = v[k−1] + u[k]. A backward pass gathers what later frames say about (x, v),
+and a forward pass applies it. Unlike the banded normal equations in x alone, whose condition grows as the fourth
+power of the smoothing length, this stays accurate in float32 for kicks of any size.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from mptjax.lanes import diagonal, identity, product, stored, sweep, total
+
+
+class Posterior(NamedTuple):
+    """For each frame: the correction and its covariance, and the covariance of the velocity through the frame.
+
+    `pull` and `stiffness` are the slope and the expected squared slope of the log evidence by each kick, so that
+    pull²/stiffness has mean one wherever the kicks' variance is right.
+    """
+
+    step: Float[Array, "frames n lanes"]
+    covariance: Float[Array, "frames n n lanes"]
+    velocity_covariance: Float[Array, "frames n n lanes"]
+    pull: Float[Array, "frames n lanes"]
+    stiffness: Float[Array, "frames n lanes"]
+
+
+def _t(matrix: Array) -> Array:
+    return matrix.swapaxes(0, 1)
+
+
+def smooth_linear(
+    normal: Float[Array, "frames n n+1 lanes"],
+    kicks: Float[Array, "frames n lanes"],
+    precision: Float[Array, "frames n lanes"],
+    intervals: Float[Array, "frames lanes"],
+    lean: Float[Array, "frames lanes"],
+) -> Posterior:
+    """Minimise Σ (δᵀHδ − 2gᵀδ) + Σ precision·(kick after δ)², where `normal` is [H, g].
+
+    `intervals` run to the next frame. The velocity through a frame is the one before it, plus `lean` times its kick.
+    The first kick should have next to no precision: it is the unknown initial velocity.
+    """
+    n = normal.shape[1]
+
+    def gather(later: tuple[Array, Array], frame: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+        # The rows of [Y, y] for x and for v, each (n, 2n + 1); x's own block for v is the transpose of v's for x.
+        (xx_y, v_rows), (data, kick, weight, h) = later, frame
+        vx = v_rows[:, :n] + h * xx_y[:, :n]
+        vv = stored(v_rows[:, n : 2 * n] + h * (_t(v_rows[:, :n]) + vx))
+        vv = (vv + _t(vv)) / 2
+        target = v_rows[:, 2 * n] + h * xx_y[:, n] + total(vv * kick[:, None])
+        spread = -sweep(vv + identity(n, vv) * weight, n)
+        coupling = stored(jnp.concatenate([vx, vv, target[:, None]], 1))
+        gain = product(spread, coupling)
+        moved = stored(jnp.concatenate([gain[:, :n], (gain[:, 2 * n] - kick)[:, None]], 1))
+        return (xx_y + data - product(_t(coupling[:, :n]), moved), gain * weight[:, None]), (gain, spread)
+
+    nothing = (jnp.zeros_like(normal[0]), jnp.zeros((n, 2 * n + 1, normal.shape[-1]), normal.dtype))
+    (first, _), (gains, spreads) = lax.scan(gather, nothing, (normal, kicks, precision, intervals), reverse=True)
+
+    def apply(state: tuple[Array, ...], frame: tuple[Array, ...]) -> tuple[tuple[Array, ...], Posterior]:
+        (x, v, covariance), (gain, spread, kick, weight, h, share) = state, frame
+        new_kick = stored(gain[:, 2 * n] - total(_t(gain[:, :n]) * x[:, None] + _t(gain[:, n : 2 * n]) * v[:, None]))
+        response = product(gain[:, : 2 * n], covariance)
+        explained = product(response, _t(gain[:, : 2 * n]))
+        xx, vv, with_v = covariance[:n, :n], covariance[n:, n:], response[:, n:] + _t(response[:, n:])
+        through = vv - share * with_v + share**2 * (spread + explained)
+        stiffness = weight * (diagonal(gain[:, n : 2 * n]) - weight * diagonal(explained))
+        found = Posterior(x, xx, through, weight * new_kick, stiffness)
+
+        v = v + new_kick - kick
+        vv, vx = stored((vv - with_v + spread + explained, covariance[n:, :n] - response[:, :n]))
+        vv = (vv + _t(vv)) / 2
+        xx, vx = stored((xx + h * (vx + _t(vx) + h * vv), vx + h * vv))
+        covariance = jnp.concatenate([jnp.concatenate([xx, _t(vx)], 1), jnp.concatenate([vx, vv], 1)])
+        return (x + h * v, v, covariance), found
+
+    covariance = -sweep((first[:, :n] + _t(first[:, :n])) / 2, n)
+    x = total(covariance * first[:, n, None])
+    start = (x, jnp.zeros_like(x), jnp.pad(covariance, ((0, n), (0, n), (0, 0))))
+    return lax.scan(apply, start, (gains, spreads, kicks, precision, intervals, lean))[1]

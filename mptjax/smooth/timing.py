@@ -1,0 +1,92 @@
+"""Timestamps: which can be trusted, and the intervals between them. NumPy times stay float64 throughout."""
+
+import bisect
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import lax
+
+from mptjax.arrays import Numeric, as_floats, is_traced, namespace
+from mptjax.errors import InputError
+from mptjax.survey.statistics import median
+
+LONGEST = 1000.0
+"""A pause of this many typical intervals already parts the frames on its two sides completely."""
+
+
+class Timing(NamedTuple):
+    """`intervals` (recordings, frames) to the next frame, in units of each recording's typical one, `tick` (s)."""
+
+    intervals: Numeric
+    tick: Numeric
+    bad: Numeric
+
+
+def checked_times(times: Any, shape: tuple[int, ...]) -> Numeric:
+    """`times` as seconds that broadcast to frames of this `shape`."""
+    if not is_traced(times) and (times := np.asarray(times)).dtype.kind in "Mm":
+        times = (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s")
+    array = as_floats(times, "times")
+    if not shape or array.shape not in (shape[-1:], shape):
+        raise InputError(
+            f"times must have shape (frames,) or (..., frames) to match readings of {shape} frames, got {array.shape}"
+        )
+    return array if is_traced(array) else array.astype(float)
+
+
+def timing(times: Numeric, recordings: int) -> Timing:
+    """A time is bad if it is missing, repeated or out of order. Its frame is put half-way between its neighbours."""
+    xp, frames = namespace(times), times.shape[-1]
+    times = times.reshape(-1, frames)
+    good = _in_order(times)
+    steps = xp.diff(times, axis=-1, append=np.nan)
+    sample = slice(None, None, max(1, frames // 4096))
+    tick = xp.nan_to_num(median(steps[:, sample], steps[:, sample] > 0), nan=1.0)[:, None]
+    if is_traced(times) or not good.all():
+        before, after = neighbours(good)
+        left, right = (
+            xp.take_along_axis(times, end.clip(0, frames - 1), -1) for end in (before, xp.roll(after, -1, -1))
+        )
+        count = xp.roll(after, -1, -1) - before
+        inside = (before >= 0) & (xp.roll(after, -1, -1) < frames) & (count > 0)
+        steps = xp.where(inside, (right - left) / xp.maximum(count, 1), np.nan)
+    intervals = xp.clip(xp.nan_to_num(steps / tick, nan=1.0), 1e-3, LONGEST)
+    return Timing(*(xp.broadcast_to(a, (recordings, a.shape[1])) for a in (intervals, tick, ~good)))
+
+
+def neighbours(marked: Numeric) -> tuple[Numeric, Numeric]:
+    """The index of the nearest `marked` frame at or before each, and at or after it; −1 and the length for none."""
+    xp, frames = namespace(marked), marked.shape[-1]
+    index = np.arange(frames, dtype=np.int32)
+    latest = _running_max(xp.where(marked, index, -1))
+    return latest, frames - 1 - _running_max(xp.where(marked[..., ::-1], index, -1))[..., ::-1]
+
+
+def _running_max(values: Numeric) -> Numeric:
+    return np.maximum.accumulate(values, -1) if namespace(values) is np else lax.cummax(values, values.ndim - 1)
+
+
+def _in_order(times: Numeric) -> Numeric:
+    xp = namespace(times)
+    known = xp.where(xp.isfinite(times), times, -np.inf)
+    good = known > xp.pad(_running_max(known)[:, :-1], ((0, 0), (1, 0)), constant_values=-np.inf)
+    if not is_traced(times):
+        # One time far in the future would otherwise condemn every frame after it.
+        for row in np.flatnonzero((~good[:, 1:] & ~good[:, :-1] & (known[:, 1:] > known[:, :-1])).any(-1)):
+            if len(longest := _longest_rise(known[row])) > good[row].sum():
+                good[row] = np.isin(np.arange(times.shape[1]), longest)
+    return good
+
+
+def _longest_rise(times: np.ndarray) -> list[int]:
+    """The indices of a longest strictly increasing subsequence."""
+    tails, ends, previous = [-np.inf], [-1], np.full(len(times), -1)
+    for index, time in enumerate(times.tolist()):
+        place = bisect.bisect_left(tails, time)
+        if place == len(tails) or time < tails[place]:
+            previous[index] = ends[place - 1]
+            tails[place : place + 1], ends[place : place + 1] = [time], [index]
+    chain = [ends[-1]]
+    while chain[-1] >= 0:
+        chain.append(int(previous[chain[-1]]))
+    return chain[:-1]
