@@ -1,3 +1,4 @@
+from . import denoise as denoise
 from . import metrics as metrics
 from .errors import InputError as InputError
 from .io.recording import load_recording as load_recording
@@ -7,6 +8,7 @@ from .io.save import save_recording as save_recording
 from .io.save import save_track as save_track
 from .io.track_file import load_track as load_track
 from .physics.dipole import dipole_field as dipole_field
+from .pipelines.hybrid import track_hybrid as track_hybrid
 from .pipelines.locate import locate as locate
 from .pipelines.pairs import locate_pairs as locate_pairs
 from .pipelines.track import track as track

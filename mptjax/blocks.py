@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mptjax.arrays import is_traced, namespace
 from mptjax.lanes import map_selected, on_cpu
@@ -36,6 +37,13 @@ def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
             return task(item)
 
     return list(_pool().map(run, items))
+
+
+def across_devices(rows: Any) -> Any:
+    """`rows` with their leading axis shared among as many of this host's devices as divide it."""
+    devices, length = jax.local_devices(), len(jax.tree.leaves(rows)[0])
+    count = max(n for n in range(1, len(devices) + 1) if length % n == 0)
+    return jax.device_put(rows, NamedSharding(Mesh(np.array(devices[:count]), "rows"), PartitionSpec("rows")))
 
 
 def block_size(rows: int, values_per_row: int) -> int:

@@ -74,8 +74,7 @@ def sweep(matrix: Float[Array, "n n ..."], count: int) -> Float[Array, "n n ..."
 
 def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
     """`sweep`, and log det A."""
-    precision = jnp.finfo(matrix.dtype)
-    floors = precision.eps * abs(diagonal(matrix[:count])) + precision.tiny**0.4
+    floors = _pivot_floors(matrix[:count])
     marks = np.eye(count, len(matrix), dtype=matrix.dtype).reshape(count, -1, *[1] * (matrix.ndim - 2))
 
     def eliminate(matrix: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -87,6 +86,26 @@ def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
 
     matrix, pivots = lax.scan(eliminate, matrix, (np.arange(count), marks, floors), unroll=not on_cpu())
     return matrix, total(jnp.log(pivots))
+
+
+def whiten(matrix: Float[Array, "n n ..."], columns: Float[Array, "n m ..."]) -> Float[Array, "n m ..."]:
+    """L⁻¹·columns, where `matrix` = L·Lᵀ is positive definite."""
+    count = len(matrix)
+    later = np.triu(np.ones((count, count), matrix.dtype), 1).reshape(count, count, *[1] * (matrix.ndim - 2))
+
+    def eliminate(rows: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        k, below, floor = step
+        row = lax.dynamic_index_in_dim(rows, k, keepdims=False)
+        row /= jnp.sqrt(jnp.maximum(lax.dynamic_index_in_dim(row, k, keepdims=False), floor))
+        return rows - (row[:count] * below)[:, None] * row, row[count:]
+
+    steps = (np.arange(count), later, _pivot_floors(matrix))
+    return lax.scan(eliminate, jnp.concatenate([matrix, columns], 1), steps, unroll=not on_cpu())[1]
+
+
+def _pivot_floors(matrix: Array) -> Array:
+    precision = jnp.finfo(matrix.dtype)
+    return precision.eps * abs(diagonal(matrix)) + precision.tiny**0.4
 
 
 def product(a: Float[Array, "n k ..."], b: Float[Array, "k m ..."]) -> Float[Array, "n m ..."]:

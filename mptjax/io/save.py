@@ -1,7 +1,6 @@
 """Saving recordings and tracks."""
 
 import json
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from mptjax.io.writer import check_format, table_writer
 from mptjax.results import COLUMNS, Poses
 from mptjax.rig.rig import Rig
 from mptjax.solve.model import checked_readings
+from mptjax.version import VERSION
 
 TRACK_FORMAT = 1
 
 
 def track_metadata(rig: Rig | None, settings: dict[str, Any] | None = None) -> dict[str, str]:
     """What a track records about its making, where the format has room."""
-    known = {"format": str(TRACK_FORMAT), "version": version("mptjax"), "settings": json.dumps(settings or {})}
+    known = {"format": str(TRACK_FORMAT), "version": VERSION, "settings": json.dumps(settings or {})}
     return known | ({} if rig is None else {"rig": rig_text(rig)})
 
 

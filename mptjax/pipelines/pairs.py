@@ -30,7 +30,7 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
         raise InputError(f"average must be 'weighted' or 'mean', got {average!r}")
     shape, recordings = as_recordings(rig, readings)
     model = model_of(rig, working_dtype(recordings))
-    _check_pairs(rig)
+    check_pairs(rig)
     count, frames, channels = recordings.shape
     found = survey(model, recordings, rig.background, block_size(math.prod(shape), channels), strength=True)
     xp = namespace(found, recordings)
@@ -47,7 +47,7 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
     return returned_like(as_fit(rig, model, found, jax.tree.map(lambda a: a[:, :frames], rows), shape), readings)
 
 
-def _check_pairs(rig: Rig) -> None:
+def check_pairs(rig: Rig) -> None:
     if not len(sensor_pairs(rig.counts)):
         raise InputError("the pair solver needs at least two three-axis sensors; use locate (--method fit)")
     if not is_traced(rig.axes):

@@ -48,8 +48,6 @@ def track(
     """
     shape, recordings = as_recordings(rig, readings)
     times = checked_times(times, shape)
-    if not is_traced(times) and not np.isfinite(times).any():
-        raise InputError("all times are missing; give the time of each frame in seconds")
     if noise is not None or strength is not None:
         rig = rig.replace(noise=noise or rig.noise, moment=rig.moment if strength is None else strength)
     model = model_of(rig, working_dtype(recordings))

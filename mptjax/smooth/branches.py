@@ -61,7 +61,7 @@ def options_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions, Ar
         radial = quadratic(solutions.covariance[3:, 3:], along)
         variance = jnp.stack([total(variances[:3]) / 3, (total(variances[3:]) - radial) / (2 * squared)])
         logarithm = jnp.stack([jnp.log(squared) / 2 + jnp.log(frames.scale), radial / squared])
-        found = Options(jnp.concatenate([pose[:3], along]), jnp.clip(variance, 1e-14, 1), logarithm, cost)
+        found = Options(jnp.concatenate([pose[:3], along]), jnp.fmax(jnp.fmin(variance, 1), 1e-14), logarithm, cost)
         cost = jnp.where(frames.used < model.unknowns, jnp.inf, cost)
         found = lowest(found._replace(cost=cost), cost + 1e3 * repeats(pose[:3], cost, 1e-2), OPTIONS)
         return jax.tree.map(lambda a: a.T, found)
@@ -78,7 +78,7 @@ def _felt(cost: Numeric, most: float = IMPOSSIBLE) -> Numeric:
 def common_strength(options: Options) -> tuple[Numeric, Numeric]:
     """For options (recordings, frames, ·): the log strength that suits most frames, and whether another does too."""
     xp, recordings = namespace(options), len(options.cost)
-    value, variance = options.strength[..., 0], xp.clip(options.strength[..., 1], 1e-8, 0.04)
+    value, variance = xp.nan_to_num(options.strength[..., 0]), xp.fmax(xp.fmin(options.strength[..., 1], 0.04), 1e-8)
     stride = max(1, value.shape[1] // 16)
     trials, spread = (a[:, ::stride].reshape(recordings, -1) for a in (value, variance))
     costs = options.cost[:, None] + (value[:, None] - trials[..., None, None]) ** 2 / variance[:, None]
@@ -89,7 +89,7 @@ def common_strength(options: Options) -> tuple[Numeric, Numeric]:
         (trials - centre) ** 2 > 16 * (spread + xp.take_along_axis(spread, best, -1))
     )
     weights = (options.cost + (value - centre[..., None]) ** 2 / variance < 12) / variance + 1e-20
-    return (weights * xp.nan_to_num(value)).sum((1, 2)) / weights.sum((1, 2)), rival.any(-1)
+    return (weights * value).sum((1, 2)) / weights.sum((1, 2)), rival.any(-1)
 
 
 @jax.jit
@@ -122,18 +122,7 @@ def choose_block(shared: None, rows: tuple[Options, Array], count: Array) -> Cho
     )
     ambiguous = jnp.any(apart & (through < through.min(0) + RIVAL), 0)
 
-    # In a smooth stretch, a pose that jumps away from both sides for a few frames is no place to start.
-    strays = [_strays(pose, variance, stride, clock, reach) for reach in (1, 4, 12)]
-    anchored = (cost < IMPOSSIBLE) & ~(strays[0] | strays[1] | strays[2])
-    return Chosen(pose.T, variance.T, anchored.T, (ambiguous & usable).T)
-
-
-def _strays(pose: Array, variance: Array, stride: Array, clock: Array, reach: int) -> Array:
-    squares = (shifted(pose, reach) - pose) ** 2
-    allowed = variance + shifted(variance, reach) + stride * (shifted(clock, reach) - clock) ** 2 / reach
-    jumps = total(jnp.stack([total(squares[:3]), total(squares[3:])]) / allowed) > 2 * IMPOSSIBLE
-    around = total((shifted(pose, reach) - shifted(pose, -reach)) ** 2)
-    return jumps & shifted(jumps, -reach) & (4 * around < total(squares))
+    return Chosen(pose.T, variance.T, (cost < IMPOSSIBLE).T, (ambiguous & usable).T)
 
 
 def _separation(first: Array, second: Array) -> Array:

@@ -12,8 +12,9 @@ from mptjax.arrays import Numeric, namespace
 from mptjax.blocks import frame_by_frame, map_blocks
 from mptjax.lanes import map_tiles, tile_size
 from mptjax.results import Status, flag
+from mptjax.series import neighbours
 from mptjax.smooth.anchors import Anchors
-from mptjax.smooth.timing import Timing, neighbours
+from mptjax.smooth.timing import Timing
 from mptjax.smooth.window import Smoothed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import RIVALLED, WALL, WIDE, Rows, chi_square_quantile, outside

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.lanes import diagonal, identity, product, stored, sweep, total
+from mptjax.lanes import diagonal, identity, product, stored, sweep, total, whiten
 
 
 class Posterior(NamedTuple):
@@ -53,11 +53,17 @@ def smooth_linear(
         vv = stored(v_rows[:, n : 2 * n] + h * (_t(v_rows[:, :n]) + vx))
         vv = (vv + _t(vv)) / 2
         target = v_rows[:, 2 * n] + h * xx_y[:, n] + total(vv * kick[:, None])
-        spread = -sweep(vv + identity(n, vv) * weight, n)
-        coupling = stored(jnp.concatenate([vx, vv, target[:, None]], 1))
-        gain = product(spread, coupling)
-        moved = stored(jnp.concatenate([gain[:, :n], (gain[:, 2 * n] - kick)[:, None]], 1))
-        return (xx_y + data - product(_t(coupling[:, :n]), moved), gain * weight[:, None]), (gain, spread)
+        eye = jnp.broadcast_to(identity(n, vv), vv.shape)
+        # Through the Cholesky factor, not the inverse: across a long gap, Y is the small difference of large terms.
+        root = whiten(vv + eye * weight, jnp.concatenate([vx, vv, target[:, None], eye], 1))
+        solved = product(_t(root[:, 2 * n + 1 :]), root)
+        gain, spread = solved[:, : 2 * n + 1], solved[:, 2 * n + 1 :]
+        pulled = total(vx * kick[:, None])
+        taken = product(_t(root[:, :n]), jnp.concatenate([root[:, :n], root[:, 2 * n, None]], 1))
+        rows = stored(xx_y + data - taken + jnp.pad(pulled[:, None], ((0, 0), (n, 0), (0, 0))))
+        # Rounding's asymmetry would grow from frame to frame.
+        rows = jnp.concatenate([(rows[:, :n] + _t(rows[:, :n])) / 2, rows[:, n:]], 1)
+        return (rows, gain * weight[:, None]), (gain, spread)
 
     nothing = (jnp.zeros_like(normal[0]), jnp.zeros((n, 2 * n + 1, normal.shape[-1]), normal.dtype))
     (first, _), (gains, spreads) = lax.scan(gather, nothing, (normal, kicks, precision, intervals), reverse=True)
@@ -79,7 +85,7 @@ def smooth_linear(
         covariance = jnp.concatenate([jnp.concatenate([xx, _t(vx)], 1), jnp.concatenate([vx, vv], 1)])
         return (x + h * v, v, covariance), found
 
-    covariance = -sweep((first[:, :n] + _t(first[:, :n])) / 2, n)
+    covariance = -sweep(first[:, :n], n)
     x = total(covariance * first[:, n, None])
     start = (x, jnp.zeros_like(x), jnp.pad(covariance, ((0, n), (0, n), (0, 0))))
     return lax.scan(apply, start, (gains, spreads, kicks, precision, intervals, lean))[1]

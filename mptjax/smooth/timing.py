@@ -4,10 +4,10 @@ import bisect
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import lax
 
 from mptjax.arrays import Numeric, as_floats, is_traced, namespace
 from mptjax.errors import InputError
+from mptjax.series import neighbours, running_max
 from mptjax.survey.statistics import median
 
 LONGEST = 1000.0
@@ -31,6 +31,8 @@ def checked_times(times: Any, shape: tuple[int, ...]) -> Numeric:
         raise InputError(
             f"times must have shape (frames,) or (..., frames) to match readings of {shape} frames, got {array.shape}"
         )
+    if not is_traced(array) and not np.isfinite(array).any():
+        raise InputError("all times are missing; give the time of each frame in seconds")
     return array if is_traced(array) else array.astype(float)
 
 
@@ -54,22 +56,10 @@ def timing(times: Numeric, recordings: int) -> Timing:
     return Timing(*(xp.broadcast_to(a, (recordings, a.shape[1])) for a in (intervals, tick, ~good)))
 
 
-def neighbours(marked: Numeric) -> tuple[Numeric, Numeric]:
-    """The index of the nearest `marked` frame at or before each, and at or after it; −1 and the length for none."""
-    xp, frames = namespace(marked), marked.shape[-1]
-    index = np.arange(frames, dtype=np.int32)
-    latest = _running_max(xp.where(marked, index, -1))
-    return latest, frames - 1 - _running_max(xp.where(marked[..., ::-1], index, -1))[..., ::-1]
-
-
-def _running_max(values: Numeric) -> Numeric:
-    return np.maximum.accumulate(values, -1) if namespace(values) is np else lax.cummax(values, values.ndim - 1)
-
-
 def _in_order(times: Numeric) -> Numeric:
     xp = namespace(times)
     known = xp.where(xp.isfinite(times), times, -np.inf)
-    good = known > xp.pad(_running_max(known)[:, :-1], ((0, 0), (1, 0)), constant_values=-np.inf)
+    good = known > xp.pad(running_max(known)[:, :-1], ((0, 0), (1, 0)), constant_values=-np.inf)
     if not is_traced(times):
         # One time far in the future would otherwise condemn every frame after it.
         for row in np.flatnonzero((~good[:, 1:] & ~good[:, :-1] & (known[:, 1:] > known[:, :-1])).any(-1)):

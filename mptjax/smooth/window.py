@@ -11,17 +11,16 @@ from jaxtyping import Array
 
 from mptjax.arrays import Numeric, dot
 from mptjax.lanes import gram, identity, on_cpu, stored, total
-from mptjax.smooth.path import Path, Rates, moved, normalised, rates, shifted
+from mptjax.smooth.first_path import first_path, strides
+from mptjax.smooth.path import Path, Rates, moved, rates, shifted
 from mptjax.smooth.prior import Prior, by_coordinate, first_prior, typical, updated
 from mptjax.smooth.riccati import Posterior, smooth_linear
-from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, prepare
+from mptjax.solve.model import Conditions, Frames, Model, prepare
 from mptjax.solve.newton import whitened
 
 PASSES = 8
 CALIBRATION = 0.95
 """The factor on the covariance that centres the 95% regions' coverage, as measured on tuning seeds of both scenarios."""
-BLURRED = 0.04
-"""The standard error, in rig sizes, up to which the fit of a single frame is always close to linear."""
 SPIKE = 4.5
 """A channel this many deviations off, and as far beyond the rest of its frame, has half its weight."""
 
@@ -114,8 +113,7 @@ def smooth_block(model: Model, windows: Windows, count: Array) -> Smoothed:
         prior = updated(last.prior, jnp.nan_to_num(pull), jnp.nan_to_num(stiffness), spans * inner, index)
         return _Pass(moved(last.path, found.tangents, step), prior, chi_square, kept, posterior), found.tangents
 
-    anchored &= ~_blurred(windows.start.T, windows.variance.T[0], anchored)
-    path = _bridged(windows.start.T, anchored, intervals)
+    path, anchored = first_path(windows.start.T, windows.variance.T, anchored, intervals)
     prior = first_prior(path, rates(path, intervals), windows.variance.T, anchored, spans)
     first = _Pass(path, prior, intervals, intervals, None)
     blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(improve, first, jnp.int32(0)))
@@ -123,34 +121,15 @@ def smooth_block(model: Model, windows: Windows, count: Array) -> Smoothed:
     (last, tangents), _ = lax.scan(
         lambda s, index: (improve(s[0], index), None), state, jnp.arange(PASSES, dtype=jnp.int32)
     )
-    loose = typical(variances(last.prior)[0], anchored) > 20 * typical(windows.variance.T[0], anchored)
+    noise = typical(windows.variance.T[0], anchored)
+    # Model error is shared between frames, so where there is some, only frames close together gain from smoothing.
+    far_apart = (windows.conditions.noise[:, 0, 2] > 2) & (strides(path, anchored)[0] > 50 * noise)
+    loose = far_apart | (typical(variances(last.prior)[0], anchored) > 20 * noise)
     return _results(last, tangents, rates(last.path, intervals), lean, frames.used * live, loose & (spans > 0))
 
 
 def _over_frames(function: Callable[[Any], Any], parts: Any) -> Any:
     return lax.map(function, parts) if on_cpu() else jax.vmap(function)(parts)
-
-
-def _blurred(start: Path, variance: Array, anchored: Array) -> Array:
-    """Frames near a singular pose, whose sharper neighbours give a better start than they do themselves."""
-    stride = typical(total((shifted(start[:3], 1) - start[:3]) ** 2) / 6, anchored & shifted(anchored, 1))
-    blurred = variance > jnp.maximum(BLURRED**2, 2 * jnp.maximum(typical(variance, anchored), stride))
-    # There, some frames also seem sharp by chance.
-    return blurred | (sum(shifted(blurred, k).astype(variance.dtype) for k in (-4, -3, -2, -1, 1, 2, 3, 4)) >= 4)
-
-
-def _bridged(start: Path, anchored: Array, intervals: Array) -> Path:
-    """`start`, with straight lines across the frames that are not `anchored`."""
-    length = len(anchored)
-    index = jnp.arange(length)[:, None]
-    before = lax.cummax(jnp.where(anchored, index, -1), 0)
-    after = lax.cummin(jnp.where(anchored, index, length), 0, reverse=True)
-    before, after = jnp.where(before < 0, after, before), jnp.where(after == length, before, after)
-    timed = jnp.concatenate([jnp.where(anchored, start, ANYWHERE), (jnp.cumsum(intervals, 0) - intervals)[None]])
-    left, right = (jnp.take_along_axis(timed, end[None], 1, mode="clip") for end in (before, after))
-    share = jnp.clip((timed[6] - left[6]) / jnp.maximum(right[6] - left[6], 1e-3), 0, 1)
-    path = left[:6] + share * (right[:6] - left[:6])
-    return jnp.concatenate([path[:3], normalised(path[3:] + 1e-8)])
 
 
 def _linearise(model: Model, frames: Frames, pose: Array, tangents: Array, anchored: Array) -> tuple[Array, ...]:

@@ -7,14 +7,14 @@ from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.solve.model import MICROTESLA, Model
-from mptjax.survey.sampling import Recordings
 from mptjax.solve.verdict import chi_square_quantile
 from mptjax.survey.residuals import Residuals
+from mptjax.survey.sampling import Recordings
 from mptjax.survey.statistics import median, quantile, variance_factor
 
 RATIOS = np.array([0, 0.1, 0.25, 0.6, 1.5, 4, 12, 300])
 """The trial sizes of the relative noise at a typical reading, over the absolute noise."""
-EVIDENCE = 12.0
+EVIDENCE = 16.0
 """The gain in −2 log likelihood that relative noise must show before it is believed."""
 
 
@@ -31,16 +31,22 @@ def estimate_noise(
     found = residuals_with(trials)
     factor = variance_factor(found.chi_square, dof)[..., None]
     chi_square = found.chi_square / factor
-    # Student's t over whole frames, so that a few wild ones do not decide.
+    # Frames that no trial explains have no say, and Student's t limits that of the rest.
+    wild = counted & ~(chi_square < chi_square_quantile(dof, 3.3)).any(0)
+    counted = counted & ~wild
     deviance = dof * xp.log(factor) + (20 + dof) * xp.log1p(chi_square / 20) + found.volume
-    best = xp.argmin(xp.where(counted, deviance, 0).sum(-1) + EVIDENCE * (RATIOS[:, None] > 0), 0)
+    gains = xp.where(counted, deviance[0] - deviance, 0)
+    # Relative noise shows in most frames. Spikes, which a fit can half absorb, make it look good in only a few.
+    shown = (gains.sum(-1) > EVIDENCE) & (xp.clip(gains, -3, 3).sum(-1) > EVIDENCE / 2 + 1.5 * wild.sum(-1))
+    best = xp.argmax(xp.where(shown, gains.sum(-1), 0), 0)
     levels, chi_square = (a[best, np.arange(len(guess))] for a in (trials * xp.sqrt(factor), chi_square))
 
     middle = chi_square_quantile(dof, 0.0)
     excess = xp.log(chi_square / middle)
-    expected = median(xp.log(chi_square_quantile(dof, 0.674) / middle), counted)
-    observed = quantile(excess, counted, 0.75) - median(excess, counted)
-    spread = xp.sqrt(xp.maximum(observed**2 - (1.3 * expected) ** 2, 0)) / 0.674
+    expected = median(xp.log(middle / chi_square_quantile(dof, -0.674)), counted)
+    # The lower quartile, because spikes in many frames would pass for spread in the upper one.
+    observed = median(excess, counted) - quantile(excess, counted, 0.25)
+    spread = xp.sqrt(xp.maximum(observed**2 - (1.6 * expected) ** 2, 0)) / 0.674
     # A relative part is the mark of model error, which grows fastest in the few frames closest to a sensor.
     tolerance = xp.clip(xp.exp(4 * spread), xp.where(best > 0, 4, 1), 50) * (1 + 3 / xp.sqrt(dof.sum(-1)))
     return xp.concatenate([levels[:, :2], tolerance[:, None]], -1)

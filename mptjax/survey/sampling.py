@@ -47,11 +47,16 @@ def nominal_noise(model: Model, sample: Recordings, background: Numeric = None) 
 
 
 @jax.default_matmul_precision("highest")
-def uniform_part(model: Model, sample: Recordings) -> Float[Array, "recordings 3"]:
-    """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet."""
+def uniform_part(model: Model, sample: Recordings) -> tuple[Float[Array, "recordings 3"], Numeric]:
+    """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet.
+
+    Also gives how many times larger that field is than the typical rest of a reading.
+    """
     xp = namespace(model, sample)
     values = fields_of(model, sample).mT
     middle, axes = (median(values, xp.isfinite(values)), channel_axes(model))
     rows = xp.isfinite(middle)[..., None] * axes
     normal = rows.mT @ rows + 1e-6 * np.eye(3)
-    return xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])[..., 0] * MICROTESLA
+    uniform = xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])
+    rest = abs(values - rows @ uniform).reshape(len(values), -1)
+    return uniform[..., 0] * MICROTESLA, xp.sqrt(((rows @ uniform) ** 2).mean((1, 2))) / median(rest, xp.isfinite(rest))

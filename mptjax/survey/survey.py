@@ -10,7 +10,7 @@ from mptjax.arrays import Numeric, is_traced, namespace
 from mptjax.blocks import repeat_while
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.model import MICROTESLA, Conditions, Model
+from mptjax.solve.model import Conditions, Model
 from mptjax.solve.verdict import is_sparse
 from mptjax.survey.background import between_knots, knot_count, update_background
 from mptjax.survey.noise_level import estimate_noise
@@ -141,14 +141,21 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
     misfits = left.deviation * xp.sqrt(left.chi_square / dof)
     first, misfit = state.round == 0, median(misfits, dof > 0)
     plain, plain_misfit = choose(first, (found, misfit), (state.plain, state.plain_misfit))
-    uniform = uniform_part(model, readings)
-    lost = (median(misfits / left.scale, dof > 0) > 0.1) | (trusted.sum(-1) < 0.25 * fitted.sum(-1))
-    swamped = first & lost & (xp.linalg.norm(uniform, axis=-1) > 0.5 * MICROTESLA * median(left.scale, fitted))
+    uniform, dominance = uniform_part(model, readings)
+    adrift = trusted.sum(-1) < 0.25 * fitted.sum(-1)
+    lost = adrift | (median(misfits / left.scale, dof > 0) > 0.1)
+    swamped = first & lost & (dominance > (6 if pooled else 1))
+    if pooled and mode == "auto":
+        # Ambiguous fits, or those of a magnet that hardly moves, seem to show a background where there is none.
+        update = update._replace(level=xp.where(first & (adrift | (update.blur > 3)), 0, update.level))
     done = (~swamped & ((update.change < 10) | (first & (update.level == 0)))) | (state.round + 1 >= ROUNDS)
 
     knots = choose(swamped, uniform[:, None], update.knots)
     undetermined = (update.blur > 3) | (update.change > 100)
     found = found._replace(knots=knots, level=update.level, unfitted=undetermined)
     helped = (update.level > 0) & ((misfit <= (0.75 if pooled else 1.05) * plain_misfit) | (mode != "auto"))
+    if pooled and mode == "auto":
+        # One degree of freedom a frame is thin evidence: it must leave far less than the plain fit did.
+        helped &= ~undetermined | (misfit < 0.5 * plain_misfit)
     found = choose(done & ~helped, plain, found)
     return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)

@@ -1,0 +1,5 @@
+"""`python -m mptjax`."""
+
+from mptjax.cli.app import main
+
+raise SystemExit(main())

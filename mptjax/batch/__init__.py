@@ -1,0 +1,1 @@
+"""Tracking files: long ones in chunks, and many at once, here or on a cluster."""

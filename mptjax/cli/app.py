@@ -1,0 +1,38 @@
+"""The `mptjax` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from mptjax.cli import train
+from mptjax.errors import InputError
+
+COMMANDS = (train,)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. Bad input gives one line on stderr and status 1."""
+    parser = argparse.ArgumentParser(
+        "mptjax", description="Magnetic particle tracking: from magnetometer readings to a tracer's motion."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
+
+    from mptjax.batch.cache import use_compilation_cache
+
+    use_compilation_cache()
+    try:
+        return options.run(options) or 0
+    except (InputError, OSError, MemoryError) as error:
+        print(f"mptjax: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mptjax: interrupted", file=sys.stderr)
+        return 130

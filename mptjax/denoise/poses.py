@@ -1,0 +1,76 @@
+"""Denoising a series of poses of any length, with the wavelet or a network."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from mptjax.arrays import Numeric, as_vectors, norm, unit
+from mptjax.blocks import map_blocks, returned_like
+from mptjax.denoise.features import Vectors, steps
+from mptjax.denoise.kinds import FEATURES, run_network
+from mptjax.denoise.shrinkage import median_size, wavelet
+from mptjax.denoise.weights import Weights, chosen_weights
+from mptjax.errors import InputError
+from mptjax.lanes import on_cpu
+from mptjax.series import filled
+
+WINDOW, MARGIN, SHORTEST = 500, 50, 8
+"""Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded."""
+
+
+class Denoised(NamedTuple):
+    """Each (..., frames, 3). `step` is the velocity in metres a frame, and `moment` has one strength throughout."""
+
+    position: Numeric
+    step: Numeric
+    moment: Numeric
+
+
+def denoise_poses(
+    position: Float[ArrayLike, "... frames 3"],
+    moment: Float[ArrayLike, "... frames 3"],
+    *,
+    denoiser: str | None = None,
+    weights: Any = None,
+) -> Denoised:
+    """Denoise evenly spaced poses. Frames that are not finite stay NaN. The options are those of `track_hybrid`."""
+    x, m = as_vectors(position, "position"), as_vectors(moment, "moment")
+    if x.ndim < 2 or x.shape != m.shape or not x.size:
+        raise InputError(f"position and moment must have one shape (..., frames, 3), got {x.shape} and {m.shape}")
+    rows = tuple(a.reshape(-1, *a.shape[-2:]) for a in (x, m))
+    size = min(len(rows[0]), max(1, (1 << 15 if on_cpu() else 1 << 21) // x.shape[-2]))
+    found = map_blocks(denoise_block, chosen_weights(denoiser, weights), rows, size)
+    return returned_like(jax.tree.map(lambda a: a.reshape(x.shape), found), position, moment)
+
+
+@jax.jit
+def denoise_block(weights: Weights | None, rows: tuple[Vectors, Vectors], count: Any = None) -> Denoised:
+    known = jnp.isfinite(rows[0] + rows[1]).all(-1, keepdims=True)
+    position, moment = (jnp.where(known, a, 0) for a in rows)
+    strength = median_size(norm(moment).T, known[..., 0].T)[:, None, None]
+    if weights is None:
+        smooth = (wavelet(jnp.where(known, a, jnp.nan)) for a in (position, unit(moment)))
+        position, direction = (without_gaps(a, known) for a in smooth)
+        step = steps(position)
+    else:
+        answer = _in_windows(weights, without_gaps(position, known), without_gaps(unit(moment), known))
+        position, step, direction = jnp.split(answer, 3, -1)
+    return Denoised(*(jnp.where(known, a, jnp.nan) for a in (position, step, strength * unit(direction))))
+
+
+def without_gaps(series: Vectors, known: Array) -> Vectors:
+    return filled(series.mT, known.mT).mT
+
+
+def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Float[Array, "series frames 9"]:
+    count, frames, _ = position.shape
+    length, stride = int(np.clip(frames, SHORTEST, WINDOW)), WINDOW - 2 * MARGIN
+    starts = np.append(np.arange(0, frames - length, stride), max(frames - length, 0))
+    index = np.minimum(starts[:, None] + np.arange(length), frames - 1)
+    found = FEATURES[weights.kind](*(a[:, index].reshape(-1, length, 3) for a in (position, direction)))
+    answer = found.base + found.scale * run_network(weights.kind, weights.parameters, found.inputs)
+    window = np.clip((np.arange(frames) - MARGIN) // stride, 0, len(starts) - 1)
+    return answer.reshape(count, len(starts), length, 9)[:, window, np.arange(frames) - starts[window]]

@@ -1,0 +1,136 @@
+"""Wavelet denoising by VisuShrink, on arrays (frames, series)."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pywt
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from mptjax.arrays import Numeric, as_floats, is_traced, namespace
+from mptjax.blocks import map_blocks, returned_like
+from mptjax.errors import InputError
+from mptjax.lanes import on_cpu, stored
+from mptjax.series import filled
+
+GAUSSIAN_MEDIAN = 0.6744897501960817
+"""The median size of a standard Gaussian."""
+
+
+def wavelet(
+    series: Float[ArrayLike, "... frames components"],
+    *,
+    wavelet: str = "coif2",
+    levels: int = 5,
+    boundary: str = "slope",
+) -> Numeric:
+    """Each component of `series` with its wavelet details soft-thresholded at σ√(2 ln frames).
+
+    σ comes from the median of the finest details. `wavelet` is any orthogonal one of PyWavelets. `boundary` is
+    "slope", which carries each end's trend on, or "symmetric", scikit-image's mirror, which flattens the ends.
+    Values that are not finite are gaps: they stay NaN, and do not spread. A flat array is one component.
+    """
+    values = as_floats(series, "series")
+    if not values.ndim or not values.size:
+        raise InputError(f"series must have shape (..., frames, components), got {values.shape}")
+    if boundary not in ("slope", "symmetric"):
+        raise InputError(f"boundary must be 'slope' or 'symmetric', got {boundary!r}")
+    if wavelet not in pywt.wavelist(kind="discrete") or not pywt.Wavelet(wavelet).orthogonal:
+        raise InputError(f"{wavelet!r} is not an orthogonal wavelet of PyWavelets, such as coif2, db4 or sym8")
+    if not 1 <= levels <= 20:
+        raise InputError(f"levels must be from 1 to 20, got {levels}")
+    rows = (values[:, None] if values.ndim == 1 else values).mT
+    count, frames = math.prod(rows.shape[:-1]), rows.shape[-1]
+    xp, flat = namespace(values), rows.reshape(count, frames)
+    gappy = is_traced(flat) or not np.isfinite(flat).all()
+    known = xp.isfinite(flat) if gappy else None
+    size = min(count, max(1, (1 << 16 if on_cpu() else 1 << 24) // frames))
+    shrink = _shrinker(wavelet, levels, boundary == "slope")
+    smooth = map_blocks(shrink, None, (filled(flat, known) if gappy else flat, known), size)
+    return returned_like(smooth.reshape(rows.shape).mT.reshape(values.shape), series)
+
+
+@functools.cache
+def _shrinker(name: str, levels: int, keep_slope: bool) -> jax.stages.Wrapped:
+    low, high, *_ = pywt.Wavelet(name).filter_bank
+
+    @jax.jit
+    def shrink(shared: None, rows: tuple[Array, Array | None], count: Array) -> Array:
+        values, known = stored(rows[0].T), rows[1]
+        frames = len(values)
+        finest = _analysed(values, high)
+        counted = finest != 0
+        if known is not None:
+            # A detail is mostly made of the two samples under the middle of its filter.
+            centre = 2 * np.arange(len(finest)) + 1 - np.argsort(np.abs(high))[-2:, None]
+            counted &= known.T[centre.clip(0, frames - 1)].all(0)
+        threshold = median_size(finest, counted) * (math.sqrt(2 * math.log(frames)) / GAUSSIAN_MEDIAN)
+        margin = min(frames - 1, 3 << levels) if keep_slope else 0
+        coarse, details = _carried_on(values, margin, min(frames, 3 << levels >> 1)), []
+        for _ in range(levels):
+            detail = _analysed(coarse, high)
+            details.append((detail - jnp.clip(detail, -threshold, threshold), len(coarse)))
+            coarse = _analysed(coarse, low)
+        for detail, length in reversed(details):
+            coarse = _synthesised(coarse, stored(detail), low, high)[:length]
+        smooth = coarse[margin : margin + frames].T
+        return smooth if known is None else jnp.where(known, smooth, jnp.nan)
+
+    return shrink
+
+
+def _analysed(values: Array, taps: list[float]) -> Array:
+    """Convolve with mirrored ends and keep every other sample, as PyWavelets does."""
+    size, count = len(taps), (len(values) + len(taps) - 1) // 2
+    index = np.pad(np.arange(len(values)), (size - 2, size), "symmetric")
+    phases = stored([values[index[start::2]] for start in (0, 1)])
+    return stored(sum(tap * phases[k % 2][k // 2 : k // 2 + count] for k, tap in enumerate(reversed(taps))))
+
+
+def _synthesised(coarse: Array, detail: Array, low: list[float], high: list[float]) -> Array:
+    half = len(low) // 2
+    count = len(coarse) - half + 1
+    phases = [
+        sum(low[2 * k + tap] * coarse[k : k + count] + high[2 * k + tap] * detail[k : k + count] for k in range(half))
+        for tap in (1, 0)
+    ]
+    return stored(jnp.stack(phases, 1).reshape(2 * count, -1))
+
+
+def _carried_on(values: Array, margin: int, span: int) -> Array:
+    """`values` with `margin` more frames at each end: the trend of the last `span` carried on, the rest mirrored."""
+    if not margin:
+        return values
+    centred = (np.arange(span) - (span - 1) / 2).astype(values.dtype)[:, None]
+    steps = np.arange(1, margin + 1, dtype=values.dtype)[:, None]
+
+    def beyond(inward: Array) -> Array:
+        slope = jnp.sum(centred * inward[:span], 0) / np.sum(centred**2)
+        return inward[1 : margin + 1] - 2 * slope * steps
+
+    return jnp.concatenate([beyond(values)[::-1], values, beyond(values[::-1])])
+
+
+def median_size(values: Float[Array, "n ..."], counted: Array) -> Array:
+    """The median of |values| where `counted`, along the first axis; zero if none is.
+
+    Positive floats are ordered like their bits, so counting finds the median a bit at a time, far faster than a sort.
+    """
+    sizes = jnp.where(counted, abs(values), jnp.inf)
+    integer = jnp.int32 if values.dtype == jnp.float32 else jnp.int64
+    bits = stored(lax.bitcast_convert_type(lax.stop_gradient(sizes), integer))
+    count = jnp.sum(counted, 0, dtype=integer)
+
+    def refine(step: Array, found: Array) -> Array:
+        trial = found | (jnp.ones((), integer) << (8 * bits.itemsize - 2 - step).astype(integer))
+        return jnp.where(2 * jnp.sum(bits < trial, 0, dtype=integer) < count, trial, found)
+
+    middle = lax.fori_loop(0, 8 * bits.itemsize - 1, refine, jnp.zeros_like(count))
+    lower = jnp.max(jnp.where(bits <= middle, sizes, 0), 0)
+    upper = jnp.where(
+        2 * jnp.sum(bits <= middle, 0) > count, lower, jnp.min(jnp.where(bits > middle, sizes, jnp.inf), 0)
+    )
+    return jnp.where(count > 0, (lower + upper) / 2, 0)

@@ -1,0 +1,53 @@
+"""The path that the fit starts from: the frames' own poses where they can be trusted, and straight lines between."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mptjax.lanes import total
+from mptjax.series import filled
+from mptjax.smooth.path import Path, normalised, shifted
+from mptjax.smooth.prior import typical
+from mptjax.solve.model import ANYWHERE
+
+BLURRED = 0.04
+"""The standard error, in rig sizes, up to which the fit of a single frame is always close to linear."""
+JUMP = 25.0
+"""The chi-square of a step that neither noise nor the window's usual motion explains."""
+
+
+def first_path(
+    start: Path, variance: Float[Array, "2 frames lanes"], anchored: Array, intervals: Array
+) -> tuple[Path, Array]:
+    """The path, and the `anchored` frames that it passes through."""
+    path = _bridged(start, anchored, intervals)
+    stride = strides(path, anchored)
+    # Near a singular pose, sharper neighbours give a better start. There, some frames also seem sharp by chance.
+    blurred = anchored & (
+        variance[0] > jnp.maximum(BLURRED**2, 2 * jnp.maximum(typical(variance[0], anchored), stride[0] / 6))
+    )
+    doubtful = blurred | (sum(shifted(blurred, k).astype(path.dtype) for k in (-4, -3, -2, -1, 1, 2, 3, 4)) >= 4)
+    allowed = jnp.where(anchored, variance, typical(variance, anchored))
+    for reach in (1, 4, 12):
+        # A pose that is far from both sides, while they are close to each other, is a wrong one.
+        ahead = _squares(shifted(path, reach) - path)
+        jumps = total(ahead / (allowed + shifted(allowed, reach) + stride * reach / 3 + 1e-12)) > JUMP
+        returns = 4 * total(_squares(shifted(path, reach) - shifted(path, -reach))) < total(ahead)
+        doubtful |= jumps & shifted(jumps, -reach) & returns
+    anchored &= ~doubtful
+    return _bridged(start, anchored, intervals), anchored
+
+
+def _squares(step: Path) -> Float[Array, "2 frames lanes"]:
+    return jnp.stack([total(step[:3] ** 2), total(step[3:] ** 2)])
+
+
+def strides(path: Path, anchored: Array) -> Float[Array, "2 1 lanes"]:
+    """The typical squared step from frame to frame, in position and in direction."""
+    return typical(_squares(shifted(path, 1) - path), anchored & shifted(anchored, 1))
+
+
+def _bridged(start: Path, anchored: Array, intervals: Array) -> Path:
+    """`start`, with straight lines across the frames that are not `anchored`."""
+    clock = (jnp.cumsum(intervals, 0) - intervals).T[None]
+    path = jnp.where(anchored.any(0), filled(start.mT, anchored.T[None], clock).mT, ANYWHERE)
+    return jnp.concatenate([path[:3], normalised(path[3:] + 1e-8)])
