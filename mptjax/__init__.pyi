@@ -1,5 +1,8 @@
 from . import denoise as denoise
 from . import metrics as metrics
+from .design.layout import Layout as Layout
+from .design.layout import optimise_layout as optimise_layout
+from .design.layout import sensor_sweep as sensor_sweep
 from .errors import InputError as InputError
 from .io.recording import load_recording as load_recording
 from .io.rig_file import load_rig as load_rig
@@ -24,7 +27,12 @@ from .rig.volume import Cylinder as Cylinder
 from .simulation.motion import Motion as Motion
 from .simulation.scenario import Scenario as Scenario
 from .simulation.scenario import Simulation as Simulation
+from .simulation.scenario import random_poses as random_poses
 from .simulation.scenario import scenario as scenario
 from .simulation.scenario import simulate as simulate
 from .solve.pair import PairSolutions as PairSolutions
 from .solve.pair import solve_pair as solve_pair
+from .uncertainty.bounds import error_bound as error_bound
+from .uncertainty.bounds import error_gain as error_gain
+from .uncertainty.bounds import sensitivity as sensitivity
+from .uncertainty.maps import error_map as error_map

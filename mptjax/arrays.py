@@ -72,11 +72,11 @@ def unit(vectors: Numeric, axis: int = -1) -> jax.Array:
 
 def perpendiculars(direction: Numeric) -> tuple[jax.Array, jax.Array]:
     """Two unit vectors that make a right-handed frame with the unit vector `direction`, all (3, ...)."""
-    x, y, z = direction
-    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
+    xp, (x, y, z) = namespace(direction), direction
+    sign = xp.where(z < 0, -1, 1).astype(z.dtype)
     a = -1 / (sign + z)
     b = x * y * a
-    return jnp.stack([1 + sign * x * x * a, sign * b, -sign * x]), jnp.stack([b, sign + y * y * a, -y])
+    return xp.stack([1 + sign * x * x * a, sign * b, -sign * x]), xp.stack([b, sign + y * y * a, -y])
 
 
 def dot(a: Numeric, b: Numeric) -> jax.Array:

@@ -49,18 +49,26 @@ def total(terms: Float[Array, "n ..."], combine: Any = jnp.add) -> Array:
     return stored(result) if len(terms) > 3 else result
 
 
-def gram(rows: Float[Array, "n channels ..."]) -> Float[Array, "n n ..."]:
-    """rows·rowsᵀ. On a CPU, a loop over a few unrolled products beats both `einsum` and `sum`."""
+def inner(a: Float[Array, "channels ..."], b: Float[Array, "channels ..."], axis: int) -> Array:
+    """The sum of a·b along `axis`. On a CPU, a loop over a few unrolled products beats both `einsum` and `sum`."""
     if not on_cpu():
-        return jnp.sum(rows[:, None] * rows[None], 2)
-    channels = rows.shape[1]
+        return jnp.sum(a * b, axis)
+    channels = a.shape[axis]
     group = max(size for size in range(1, 7) if channels % size == 0)
 
     def add(index: Array, result: Array) -> Array:
-        part = lax.dynamic_slice_in_dim(rows, index * group, group, 1)
-        return sum((part[:, None, c] * part[None, :, c] for c in range(group)), result)
+        x, y = (lax.dynamic_slice_in_dim(whole, index * group, group, axis) for whole in (a, b))
+        return sum(
+            (lax.index_in_dim(x, c, axis, False) * lax.index_in_dim(y, c, axis, False) for c in range(group)), result
+        )
 
-    return lax.fori_loop(0, channels // group, add, jnp.zeros((len(rows), len(rows), *rows.shape[2:]), rows.dtype))
+    shape = np.delete(np.broadcast_shapes(a.shape, b.shape), axis)
+    return lax.fori_loop(0, channels // group, add, jnp.zeros(shape, a.dtype))
+
+
+def gram(rows: Float[Array, "n channels ..."]) -> Float[Array, "n n ..."]:
+    """rows·rowsᵀ."""
+    return inner(rows[:, None], rows[None], 2)
 
 
 def sweep(matrix: Float[Array, "n n ..."], count: int) -> Float[Array, "n n ..."]:

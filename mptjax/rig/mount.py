@@ -24,6 +24,10 @@ class Plane(eqx.Module):
         self.normal = direction(normal, "plane normal")
         self.size = checked(size, "plane size", (2,), positive=True)
 
+    def rescaled(self, origin: Numeric, length: Numeric) -> "Plane":
+        """The same plane in the coordinates (x − origin)/length."""
+        return Plane((self.centre - origin) / length, self.normal, self.size / length)
+
 
 class Mount(eqx.Module):
     """The constraints of a layout: a cylinder's side wall, a box's faces or a plane, and what to avoid there.
@@ -45,3 +49,7 @@ class Mount(eqx.Module):
         self.spacing = checked(spacing, "mount spacing", ())
         if self.spacing < 0:
             raise InputError(f"mount spacing must not be negative, got {self.spacing}")
+
+    def moved(self, shift: Numeric) -> "Mount":
+        keep_out = [region.rescaled(-shift, 1) for region in self.keep_out]
+        return Mount(self.surface.rescaled(-shift, 1), self.spacing, keep_out, self.fixed)

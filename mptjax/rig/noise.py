@@ -10,6 +10,11 @@ from mptjax.errors import InputError
 from mptjax.rig.volume import brief
 
 
+def noise_variance(absolute: Numeric, relative: Numeric, readings: Numeric) -> Numeric:
+    """The noise law, in any one unit of field."""
+    return absolute**2 + (relative * readings) ** 2
+
+
 class Noise(eqx.Module):
     """Independent Gaussian noise, with variance = absolute² + (relative × reading)².
 
@@ -31,7 +36,7 @@ class Noise(eqx.Module):
 
     def deviation(self, readings: Numeric) -> Numeric:
         """The standard deviation (T) of each of `readings` (..., channels)."""
-        return (self.absolute**2 + (self.relative * readings) ** 2) ** 0.5
+        return noise_variance(self.absolute, self.relative, readings) ** 0.5
 
     def __repr__(self) -> str:
         return f"Noise(absolute={brief(self.absolute)}, relative={brief(self.relative)})"

@@ -125,8 +125,8 @@ class Rig(eqx.Module):
         """A copy with some of the constructor's arguments changed."""
         return Rig(**(vars(self) | changes))
 
-    def select(self, sensors: Sequence[int]) -> "Rig":
-        """The rig with only these sensors, by index."""
+    def select(self, sensors: Any, names: Sequence[str] | None = None) -> "Rig":
+        """The rig with only these sensors, by index, under their own or new `names`."""
         keep = np.asarray(sensors)
         rows = np.concatenate([np.flatnonzero(self.sensor_of_channel == sensor) for sensor in keep])
         return self.replace(
@@ -136,7 +136,7 @@ class Rig(eqx.Module):
             range=self.range[rows],
             noise=jax.tree.map(lambda level: level[rows] if level.ndim else level, self.noise),
             counts=[self.counts[i] for i in keep],
-            names=[self.names[i] for i in keep],
+            names=names or [self.names[i] for i in keep],
         )
 
     @property

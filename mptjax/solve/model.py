@@ -18,6 +18,7 @@ from mptjax.arrays import Numeric, as_floats, is_traced, namespace
 from mptjax.errors import InputError
 from mptjax.lanes import stored, total
 from mptjax.physics.dipole import MU0_OVER_4PI, response
+from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Volume
 
@@ -213,7 +214,7 @@ def prepare(
     scale = lax.stop_gradient(jnp.where(silent, 1, (total(jnp.sqrt(jnp.sqrt(power))) / len(power)) ** 2))
     values, power = values / scale, power / scale**2
     absolute, relative, _ = noise / scale
-    variance = (absolute * model.absolute) ** 2 + (relative * model.relative * raw) ** 2
+    variance = noise_variance(absolute * model.absolute, relative * model.relative, raw)
     variance = _within_precision(jnp.where(usable, variance, 0), power)
     usable &= used >= (1 if partial else model.unknowns)
     frames = Frames(

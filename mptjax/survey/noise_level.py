@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, namespace
+from mptjax.rig.noise import noise_variance
 from mptjax.solve.model import MICROTESLA, Model
 from mptjax.solve.verdict import chi_square_quantile
 from mptjax.survey.residuals import Residuals
@@ -67,7 +68,7 @@ def noise_from_roughness(model: Model, readings: Recordings, guess: Float[Array,
     squares = ((a - 3 * b + 3 * c - d) ** 2 / 20).reshape(len(guess), -1)
     counted, trials = squares > 0, _trials(guess)
     absolute = trials[..., :1, None] * model.unslotted(model.absolute)[:, 0]
-    variance = (absolute**2 + (trials[..., 1:2, None] * (b + c) / 2) ** 2).reshape(len(trials), len(guess), -1)
+    variance = noise_variance(absolute, trials[..., 1:2, None], (b + c) / 2).reshape(len(trials), len(guess), -1)
     ratio = xp.where(counted, squares / variance, 1)
     # The geometric mean of a squared Gaussian is 0.281 of its mean. Spikes barely move it, and then are cut off.
     count = counted.sum(-1, keepdims=True)

@@ -1,0 +1,1 @@
+"""Sensor layouts designed by gradient."""

@@ -1,0 +1,144 @@
+"""Keeping a layout allowed. Every start is, and no step leaves the allowed set, so the result is too."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from mptjax.arrays import Numeric, norm
+from mptjax.design.surface import project, scatter
+from mptjax.errors import InputError
+from mptjax.physics.dipole import MU0_OVER_4PI
+from mptjax.rig.mount import Mount
+from mptjax.rig.rig import Rig
+from mptjax.rig.volume import Volume
+
+SLACK = 2e-5
+"""What every clearance is exceeded by, as a share of the mount's size, so that it survives rounding."""
+Layout = Float[Array, "sensors 3"]
+
+
+class Constraints(NamedTuple):
+    """`reach` is how close the magnet may come to each sensor before it clips, and `size` is the mount's."""
+
+    mount: Mount
+    volume: Volume
+    reach: Float[Array, " sensors"]
+    free: Numeric
+    size: Numeric
+
+
+def constraints_of(rig: Rig, volume: Volume, strength: float) -> Constraints:
+    assert rig.mount is not None
+    if unknown := set(rig.mount.fixed) - set(rig.names):
+        raise InputError(f"the mount fixes {', '.join(sorted(unknown))}, but the rig has no such sensor")
+    headroom = (rig.range - abs(rig.offset)) / np.linalg.norm(rig.axes, axis=1)
+    if headroom.min() <= 0:
+        raise InputError(
+            f"channel {rig.channel_names[headroom.argmin()]} clips with no magnet: its offset is beyond its range"
+        )
+    reach = np.zeros(rig.sensors)
+    np.maximum.at(reach, rig.sensor_of_channel, np.cbrt(2 * MU0_OVER_4PI * strength / headroom))
+    size = np.linalg.norm(np.ptp(scatter(rig.mount.surface, np.random.default_rng(0), 256), axis=0))
+    return Constraints(rig.mount, volume, reach, ~np.isin(rig.names, rig.mount.fixed), size)
+
+
+@jax.jit
+def _own_clearances(limits: Constraints, points: Array) -> tuple[Array, Array]:
+    """How far `points` are outside the keep-out regions, and from the volume."""
+    outside = [-region.depth(points) for region in limits.mount.keep_out] + [limits.size + 0 * points[..., 0]]
+    return jnp.stack(outside).min(0), limits.volume.distance(points)
+
+
+def clearance(limits: Constraints, layout: Layout, others: Layout) -> Float[Array, " sensors"]:
+    """How far each sensor of `layout` is within its tightest constraint, given where the `others` are."""
+    apart = norm(layout[:, None] - others) + jnp.eye(len(layout)) * 1e3 * limits.size
+    outside, away = _own_clearances(limits, layout)
+    unclipped = jnp.where(limits.reach > 0, away - limits.reach, limits.size)
+    tightest = jnp.minimum(jnp.minimum(outside, unclipped), apart.min(1) - limits.mount.spacing)
+    return jnp.where(limits.free, tightest - SLACK * limits.size, limits.size)
+
+
+def allowed_move(limits: Constraints, old: Layout, wanted: Layout) -> Layout:
+    """`wanted`, slid along the surface out of any violation. What cannot be mended stays at `old`."""
+
+    def place(points: Layout) -> Layout:
+        return jnp.where(limits.free[:, None], project(limits.mount.surface, points), old).astype(old.dtype)
+
+    def push(_: Array, layout: Layout) -> Layout:
+        margin, pullback = jax.vjp(lambda points: clearance(limits, place(points), layout), layout)
+        (slope,) = pullback(jnp.ones_like(margin))
+        distance = jnp.where(margin < 0, SLACK * limits.size - 1.02 * margin, 0) / (jnp.sum(slope**2, -1) + 1e-2)
+        return place(layout + distance[:, None] * slope)
+
+    def hold(layout: Layout) -> Layout:
+        return jnp.where(clearance(limits, layout, layout)[:, None] < 0, old, layout)
+
+    layout = hold(hold(lax.fori_loop(0, 3, push, place(wanted))))
+    return jnp.where((clearance(limits, layout, layout) < 0).any(), old, layout)
+
+
+def starting_layouts(limits: Constraints, given: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """`count` allowed layouts: the `given` one, moved as little as will do, and then random ones, some spread out."""
+    mount, slack = limits.mount, 2 * SLACK * limits.size
+    sites = scatter(mount.surface, random, max(4096, 64 * len(given)))
+    _check_mount(limits, given, sites)
+    sites = np.concatenate([project(mount.surface, given), sites])
+    outside, away = (np.asarray(a) for a in _own_clearances(limits, sites))
+    usable = (outside > slack) & ((limits.reach[:, None] == 0) | (away > limits.reach[:, None] + slack))
+    if not (outside > slack).any():
+        raise InputError("the keep-out regions cover the whole mount")
+    if not usable[limits.free].any(1).all():
+        raise InputError(
+            f"clipping cannot be avoided: the magnet must stay {1e3 * limits.reach.max():.3g} mm from a sensor, "
+            f"but the mount is at most {1e3 * away[outside > slack].max():.3g} mm from the volume"
+        )
+
+    def build(style: str) -> np.ndarray | None:
+        layout, direction = given.copy(), random.normal(size=3)
+        gaps = np.linalg.norm(sites[:, None] - given[~limits.free], axis=-1).min(1, initial=limits.size)
+        for sensor in np.flatnonzero(limits.free):
+            if not len(choices := np.flatnonzero(usable[sensor] & (gaps > mount.spacing + slack))):
+                return None
+            if style == "given":
+                merit = -np.linalg.norm(sites[choices] - given[sensor], axis=-1)
+            elif style == "packed":
+                merit = sites[choices] @ direction
+            else:
+                choices = random.choice(choices, random.choice([2, 6, 30]))
+                merit = gaps[choices]
+            layout[sensor] = sites[choices[merit.argmax()]]
+            gaps = np.minimum(gaps, np.linalg.norm(sites - layout[sensor], axis=-1))
+        return layout
+
+    layouts: list[np.ndarray] = []
+    for attempt in range(8 * count):
+        layout = build("given" if attempt == 0 else "spread" if attempt < 2 * count else "packed")
+        layouts += [] if layout is None else [layout]
+        if len(layouts) == count:
+            break
+    if not layouts:
+        raise InputError(
+            f"found no room for {len(given)} sensors at a spacing of {1e3 * mount.spacing:.4g} mm on this mount"
+        )
+    return np.resize(layouts, (count, *given.shape))
+
+
+def _check_mount(limits: Constraints, given: np.ndarray, sites: np.ndarray) -> None:
+    # The point of the mount nearest the volume's centre finds a cut that is too small for the random ones to hit.
+    probes = np.concatenate([sites, project(limits.mount.surface, np.asarray(limits.volume.centre)[None])])
+    if (depth := float(limits.volume.depth(probes).max())) > SLACK * limits.size:
+        raise InputError(f"the mount cuts the volume, by {1e3 * depth:.3g} mm; sensors must stay outside it")
+    fixed = given[~limits.free]
+    apart = np.linalg.norm(fixed[:, None] - fixed, axis=-1) + np.eye(len(fixed)) * 1e9
+    outside, away = (np.asarray(a)[~limits.free] for a in _own_clearances(limits, given))
+    for broken, cause in (
+        (apart < limits.mount.spacing * (1 - 1e-9), "is closer to another than the spacing"),
+        (outside < 0, "lies in a keep-out region"),
+        (away < limits.reach[~limits.free], "is close enough to the volume to clip"),
+    ):
+        if broken.any():
+            raise InputError(f"the constraints cannot be met: a fixed sensor {cause}")

@@ -1,0 +1,57 @@
+"""Points on a mount's surface. NumPy points are projected in float64."""
+
+import numpy as np
+
+from mptjax.arrays import Numeric, namespace, perpendiculars
+from mptjax.rig.mount import Plane
+from mptjax.rig.volume import Box, Cylinder
+
+Surface = Box | Cylinder | Plane
+
+
+def plane_axes(plane: Plane) -> Numeric:
+    """The directions (2, 3) of a plane's width and length."""
+    xp = namespace(plane)
+    width = xp.where(abs(plane.normal[0]) > 0.9, np.array([0.0, 1, 0]), np.array([1.0, 0, 0]))
+    width = width - plane.normal * (width * plane.normal).sum()
+    width = width / xp.sqrt((width**2).sum())
+    return xp.stack([width, xp.cross(plane.normal, width)])
+
+
+def project(surface: Surface, points: Numeric) -> Numeric:
+    """The nearest points of a box's faces, a cylinder's side wall or a plane."""
+    xp = namespace(surface, points)
+
+    def within(values: Numeric, low: Numeric, high: Numeric) -> Numeric:
+        # Unlike `clip`, this keeps the whole gradient on the boundary, where projected points lie.
+        return xp.where(values < low, low, xp.where(values > high, high, values))
+
+    if isinstance(surface, Plane):
+        axes = plane_axes(surface)
+        along = within(((points - surface.centre)[..., None, :] * axes).sum(-1), -surface.size / 2, surface.size / 2)
+        return surface.centre + (along[..., None] * axes).sum(-2)
+    if isinstance(surface, Cylinder):
+        height = ((points - surface.base) * surface.axis).sum(-1, keepdims=True)
+        across = (
+            points - surface.base - height * surface.axis + 1e-13 * surface.radius * perpendiculars(surface.axis)[0]
+        )
+        outward = across / xp.sqrt(((across / surface.radius) ** 2).sum(-1, keepdims=True))
+        return surface.base + within(height, 0, surface.height) * surface.axis + outward
+    inside = within(points, surface.low, surface.high)
+    face = xp.argmin(xp.minimum(points - surface.low, surface.high - points), -1)[..., None] == np.arange(3)
+    return xp.where(face, xp.where(inside < surface.centre, surface.low, surface.high), inside)
+
+
+def scatter(surface: Surface, random: np.random.Generator, count: int) -> np.ndarray:
+    """Random points all over the surface, edges included."""
+    fractions = random.uniform(-1.05, 1.05, (count, 3))
+    if isinstance(surface, Plane):
+        return project(surface, surface.centre + fractions[:, :2] * surface.size / 2 @ plane_axes(surface))
+    if isinstance(surface, Cylinder):
+        across = random.normal(size=(count, 2)) @ np.stack(perpendiculars(surface.axis))
+        return project(
+            surface, surface.centre + fractions[:, :1] * surface.axis * surface.height / 2 + across * surface.radius
+        )
+    face = random.choice(3, count, p=1 / surface.half_extent / np.sum(1 / surface.half_extent))
+    fractions[np.arange(count), face] = random.choice([-1.1, 1.1], count)
+    return project(surface, surface.centre + fractions * surface.half_extent)
