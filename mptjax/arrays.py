@@ -58,16 +58,17 @@ def matmul(a: Numeric, b: Numeric) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def norm(vectors: Numeric, axis: int = -1) -> jax.Array:
+def norm(vectors: Numeric, axis: int = -1) -> Numeric:
     """The Euclidean norm, with a zero gradient (not NaN) at zero."""
-    squared = jnp.sum(vectors * vectors, axis)
-    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+    xp, squared = namespace(vectors), (vectors * vectors).sum(axis)
+    return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
 
 
-def unit(vectors: Numeric, axis: int = -1) -> jax.Array:
+def unit(vectors: Numeric, axis: int = -1) -> Numeric:
     """Vectors scaled to length one. Zero stays zero."""
-    length = jnp.expand_dims(norm(vectors, axis), axis)
-    return vectors / jnp.where(length == 0, 1, length)
+    xp = namespace(vectors)
+    length = xp.expand_dims(norm(vectors, axis), axis)
+    return vectors / xp.where(length == 0, 1, length)
 
 
 def perpendiculars(direction: Numeric) -> tuple[jax.Array, jax.Array]:
@@ -77,6 +78,14 @@ def perpendiculars(direction: Numeric) -> tuple[jax.Array, jax.Array]:
     a = -1 / (sign + z)
     b = x * y * a
     return xp.stack([1 + sign * x * x * a, sign * b, -sign * x]), xp.stack([b, sign + y * y * a, -y])
+
+
+def across_axes(axis: Numeric) -> Numeric:
+    """Two directions (2, 3) that make a right-handed frame with the unit `axis`. The first is nearest to x, or else y."""
+    xp = namespace(axis)
+    first = xp.where(abs(axis[0]) > 0.9, np.array([0.0, 1, 0]), np.array([1.0, 0, 0]))
+    first = unit(first - axis * (first * axis).sum())
+    return xp.stack([first, xp.cross(axis, first)])
 
 
 def dot(a: Numeric, b: Numeric) -> jax.Array:

@@ -66,6 +66,9 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
     if is_traced(shared, leaves):
         return _map_traced(function, shared, rows, length, size)
     leaves = [np.asarray(leaf) for leaf in leaves]
+    if length > size and (devices := jax.local_device_count()) > 1:
+        options = tuple(getattr(function, "keywords", {}).items())
+        function, size = _on_every_device(getattr(function, "func", function), options), size * devices
 
     def compute(start: int) -> Any:
         count = min(size, length - start)
@@ -83,6 +86,19 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
 
     in_parallel(store, range(0, length, size))
     return results
+
+
+@functools.lru_cache(64)
+def _on_every_device(function: Callable[..., Any], options: tuple[Any, ...]) -> Callable[..., Any]:
+    """`function` on a block for each of this host's devices at once."""
+
+    def share(shared: Any, rows: Any, count: jax.Array) -> Any:
+        size = len(jax.tree.leaves(rows)[0])
+        return function(shared, rows, jnp.clip(count - size * lax.axis_index("rows"), 0, size), **dict(options))
+
+    whole, split = PartitionSpec(), PartitionSpec("rows")
+    mesh = Mesh(np.array(jax.local_devices()), "rows")
+    return jax.jit(jax.shard_map(share, mesh=mesh, in_specs=(whole, split, whole), out_specs=split, check_vma=False))
 
 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:

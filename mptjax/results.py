@@ -1,7 +1,7 @@
 """What the solvers return."""
 
 import enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -48,12 +48,29 @@ def flag(condition: Numeric, bit: int) -> Numeric:
     return condition.astype(np.int32) * int(bit)
 
 
+class Fault(NamedTuple):
+    """Something wrong with the named `channels` (or sensors), in that `recording` of a batch.
+
+    `kind` is "dead", "stuck", "clipped", "far off", "flipped", "axes swapped", "cables swapped" or
+    "implausible strength".
+    """
+
+    kind: str
+    channels: tuple[str, ...]
+    detail: str = ""
+    recording: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {' and '.join(self.channels)}{self.detail}"
+
+
 class Poses(eqx.Module):
     """The fields that `Fit` and `Track` share. Each has shape (..., frames, ·), in SI units.
 
     A frame with no answer holds NaN. `covariance` is 6 × 6, position first; `chi_square` is not reduced.
     `noise` is the noise that was used, given or estimated, and `background` the uniform field (T) that was
-    taken off each frame. A field that the method cannot give honestly is `None`.
+    taken off each frame. `unfitted_background` marks a recording whose background shows but cannot be determined.
+    `faults` names the channels that were left out. A field that the method cannot give honestly is `None`.
     """
 
     position: Numeric
@@ -64,6 +81,8 @@ class Poses(eqx.Module):
     status: Numeric
     noise: Noise | None = eqx.field(default=None, kw_only=True)
     background: Numeric | None = eqx.field(default=None, kw_only=True)
+    unfitted_background: Numeric = eqx.field(default=False, kw_only=True)
+    faults: tuple[Fault, ...] = eqx.field(default=(), kw_only=True, static=True)
 
     @property
     def ok(self) -> Numeric:

@@ -4,10 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from mptjax.cli import train
+from mptjax.cli import calibrate, demo, layout, report, simulate, track, train
 from mptjax.errors import InputError
+from mptjax.version import VERSION
 
-COMMANDS = (train,)
+COMMANDS = (demo, simulate, track, report, calibrate, layout, train)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "mptjax", description="Magnetic particle tracking: from magnetometer readings to a tracer's motion."
     )
+    parser.add_argument("--version", action="version", version=f"mptjax {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
         command = commands.add_parser(

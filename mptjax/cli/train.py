@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from mptjax.cli.options import seed
 from mptjax.errors import InputError
 
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("trajectories", "epochs", "batch"):
         parser.add_argument(f"--{name}", type=int, help="replaces the preset's")
     parser.add_argument("--learning-rate", type=float, help="replaces the preset's")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=seed, default=0)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -36,8 +37,6 @@ def run(options: argparse.Namespace) -> None:
     from mptjax.io.atomic import check_output
 
     check_output(options.output, [options.rig, *(path for pair in options.pair or () for path in pair)])
-    if options.seed < 0:
-        raise InputError(f"the seed must not be negative, got {options.seed}")
     schedule = denoise.PAPER_RECIPE if options.preset == "paper" else denoise.Schedule()
     schedule = schedule._replace(**{k: v for k in schedule._fields if (v := getattr(options, k, None)) is not None})
     checkpoint = options.output.with_name(options.output.name + ".checkpoint")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mptjax.arrays import norm, unit
+from mptjax.arrays import namespace, norm, unit
 from mptjax.denoise.shrinkage import GAUSSIAN_MEDIAN, median_size, wavelet
 
 Vectors = Float[Array, "series frames 3"]
@@ -25,9 +25,9 @@ class Features(NamedTuple):
 def steps(series: Float[Array, "... frames n"]) -> Array:
     """The forward difference, with the last repeated."""
     if series.shape[-2] < 2:
-        return jnp.zeros_like(series)
-    change = jnp.diff(series, axis=-2)
-    return jnp.concatenate([change, change[..., -1:, :]], -2)
+        return 0 * series
+    change = series[..., 1:, :] - series[..., :-1, :]
+    return namespace(series).concatenate([change, change[..., -1:, :]], -2)
 
 
 def _compressed(vectors: Vectors) -> Vectors:

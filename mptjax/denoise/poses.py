@@ -3,19 +3,19 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_vectors, norm, unit
+from mptjax.arrays import Numeric, as_vectors, is_traced, namespace, norm, unit
 from mptjax.blocks import map_blocks, returned_like
 from mptjax.denoise.features import Vectors, steps
 from mptjax.denoise.kinds import FEATURES, run_network
-from mptjax.denoise.shrinkage import median_size, wavelet
+from mptjax.denoise.shrinkage import wavelet
 from mptjax.denoise.weights import Weights, chosen_weights
 from mptjax.errors import InputError
 from mptjax.lanes import on_cpu
 from mptjax.series import filled
+from mptjax.survey.statistics import median
 
 WINDOW, MARGIN, SHORTEST = 500, 50, 8
 """Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded."""
@@ -40,29 +40,30 @@ def denoise_poses(
     x, m = as_vectors(position, "position"), as_vectors(moment, "moment")
     if x.ndim < 2 or x.shape != m.shape or not x.size:
         raise InputError(f"position and moment must have one shape (..., frames, 3), got {x.shape} and {m.shape}")
-    rows = tuple(a.reshape(-1, *a.shape[-2:]) for a in (x, m))
-    size = min(len(rows[0]), max(1, (1 << 15 if on_cpu() else 1 << 21) // x.shape[-2]))
-    found = map_blocks(denoise_block, chosen_weights(denoiser, weights), rows, size)
+    found = denoised(chosen_weights(denoiser, weights), *(a.reshape(-1, *a.shape[-2:]) for a in (x, m)))
     return returned_like(jax.tree.map(lambda a: a.reshape(x.shape), found), position, moment)
 
 
-@jax.jit
-def denoise_block(weights: Weights | None, rows: tuple[Vectors, Vectors], count: Any = None) -> Denoised:
-    known = jnp.isfinite(rows[0] + rows[1]).all(-1, keepdims=True)
-    position, moment = (jnp.where(known, a, 0) for a in rows)
-    strength = median_size(norm(moment).T, known[..., 0].T)[:, None, None]
+def denoised(weights: Weights | None, position: Vectors, moment: Vectors) -> Denoised:
+    """`denoise_poses` after its checks."""
+    xp = namespace(position, moment)
+    known = xp.isfinite(position + moment).all(-1, keepdims=True)
+    position, moment = (xp.where(known, a, 0) for a in (position, moment))
+    strength = xp.nan_to_num(median(norm(moment), known[..., 0]))[:, None, None]
     if weights is None:
-        smooth = (wavelet(jnp.where(known, a, jnp.nan)) for a in (position, unit(moment)))
+        smooth = (wavelet(xp.where(known, a, np.nan)) for a in (position, unit(moment)))
         position, direction = (without_gaps(a, known) for a in smooth)
         step = steps(position)
     else:
         answer = _in_windows(weights, without_gaps(position, known), without_gaps(unit(moment), known))
-        position, step, direction = jnp.split(answer, 3, -1)
-    return Denoised(*(jnp.where(known, a, jnp.nan) for a in (position, step, strength * unit(direction))))
+        position, step, direction = answer[..., :3], answer[..., 3:6], answer[..., 6:]
+    return Denoised(
+        *(namespace(a, known).where(known, a, np.nan) for a in (position, step, strength * unit(direction)))
+    )
 
 
-def without_gaps(series: Vectors, known: Array) -> Vectors:
-    return filled(series.mT, known.mT).mT
+def without_gaps(series: Vectors, known: Numeric) -> Vectors:
+    return series if not is_traced(known) and known.all() else filled(series.mT, known.mT).mT
 
 
 def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Float[Array, "series frames 9"]:
@@ -70,7 +71,13 @@ def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Floa
     length, stride = int(np.clip(frames, SHORTEST, WINDOW)), WINDOW - 2 * MARGIN
     starts = np.append(np.arange(0, frames - length, stride), max(frames - length, 0))
     index = np.minimum(starts[:, None] + np.arange(length), frames - 1)
-    found = FEATURES[weights.kind](*(a[:, index].reshape(-1, length, 3) for a in (position, direction)))
-    answer = found.base + found.scale * run_network(weights.kind, weights.parameters, found.inputs)
+    windows = tuple(a[:, index].reshape(-1, length, 3) for a in (position, direction))
+    answer = map_blocks(_network_block, weights, windows, 8 if len(windows[0]) <= 32 else 32 if on_cpu() else 1024)
     window = np.clip((np.arange(frames) - MARGIN) // stride, 0, len(starts) - 1)
     return answer.reshape(count, len(starts), length, 9)[:, window, np.arange(frames) - starts[window]]
+
+
+@jax.jit
+def _network_block(weights: Weights, windows: tuple[Vectors, Vectors], count: Array) -> Array:
+    found = FEATURES[weights.kind](*windows)
+    return found.base + found.scale * run_network(weights.kind, weights.parameters, found.inputs)

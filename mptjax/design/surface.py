@@ -2,20 +2,11 @@
 
 import numpy as np
 
-from mptjax.arrays import Numeric, namespace, perpendiculars
+from mptjax.arrays import Numeric, across_axes, namespace
 from mptjax.rig.mount import Plane
 from mptjax.rig.volume import Box, Cylinder
 
 Surface = Box | Cylinder | Plane
-
-
-def plane_axes(plane: Plane) -> Numeric:
-    """The directions (2, 3) of a plane's width and length."""
-    xp = namespace(plane)
-    width = xp.where(abs(plane.normal[0]) > 0.9, np.array([0.0, 1, 0]), np.array([1.0, 0, 0]))
-    width = width - plane.normal * (width * plane.normal).sum()
-    width = width / xp.sqrt((width**2).sum())
-    return xp.stack([width, xp.cross(plane.normal, width)])
 
 
 def project(surface: Surface, points: Numeric) -> Numeric:
@@ -27,14 +18,12 @@ def project(surface: Surface, points: Numeric) -> Numeric:
         return xp.where(values < low, low, xp.where(values > high, high, values))
 
     if isinstance(surface, Plane):
-        axes = plane_axes(surface)
+        axes = across_axes(surface.normal)
         along = within(((points - surface.centre)[..., None, :] * axes).sum(-1), -surface.size / 2, surface.size / 2)
         return surface.centre + (along[..., None] * axes).sum(-2)
     if isinstance(surface, Cylinder):
         height = ((points - surface.base) * surface.axis).sum(-1, keepdims=True)
-        across = (
-            points - surface.base - height * surface.axis + 1e-13 * surface.radius * perpendiculars(surface.axis)[0]
-        )
+        across = points - surface.base - height * surface.axis + 1e-13 * surface.radius * across_axes(surface.axis)[0]
         outward = across / xp.sqrt(((across / surface.radius) ** 2).sum(-1, keepdims=True))
         return surface.base + within(height, 0, surface.height) * surface.axis + outward
     inside = within(points, surface.low, surface.high)
@@ -46,9 +35,9 @@ def scatter(surface: Surface, random: np.random.Generator, count: int) -> np.nda
     """Random points all over the surface, edges included."""
     fractions = random.uniform(-1.05, 1.05, (count, 3))
     if isinstance(surface, Plane):
-        return project(surface, surface.centre + fractions[:, :2] * surface.size / 2 @ plane_axes(surface))
+        return project(surface, surface.centre + fractions[:, :2] * surface.size / 2 @ across_axes(surface.normal))
     if isinstance(surface, Cylinder):
-        across = random.normal(size=(count, 2)) @ np.stack(perpendiculars(surface.axis))
+        across = random.normal(size=(count, 2)) @ across_axes(surface.axis)
         return project(
             surface, surface.centre + fractions[:, :1] * surface.axis * surface.height / 2 + across * surface.radius
         )

@@ -1,16 +1,14 @@
 """The rig file: TOML, in the units that it names (see docs/files.md)."""
 
-import contextlib
 import re
 import tomllib
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 import tomli_w
 
-from mptjax.errors import InputError
+from mptjax.errors import InputError, about
 from mptjax.io import units
 from mptjax.io.atomic import PathLike, atomically, existing
 from mptjax.rig.mount import Mount, Plane
@@ -99,18 +97,10 @@ class _RigFile(_Table):
     recording: _Recording = msgspec.field(default_factory=_Recording)
 
 
-@contextlib.contextmanager
-def _within(place: Any) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
 def load_rig(path: PathLike) -> Rig:
     """Read a rig file. The result is in SI units."""
     source = existing(path)
-    with _within(source):
+    with about(source):
         if source.stat().st_size > MAX_BYTES:
             raise InputError(f"a rig file may hold {MAX_BYTES // 10**6} MB at most; is this a recording?")
         try:
@@ -157,7 +147,7 @@ def _in_plain_words(message: str) -> str:
 def _shape(table: _Region, length: float, place: str) -> Any:
     kinds = [kind for kind in ("box", "cylinder", "plane") if hasattr(table, kind)]
     given = [shape for kind in kinds if (shape := getattr(table, kind)) is not None]
-    with _within(place):
+    with about(place):
         match given:
             case [_Box(low, high)]:
                 return Box(np.multiply(low, length), np.multiply(high, length))
@@ -175,7 +165,7 @@ def _to_rig(file: _RigFile) -> Rig:
         units.factor(file.recording.time_unit, units.TIME, "recording, time_unit")
     names = [sensor.name or f"s{number}" for number, sensor in enumerate(file.sensor, 1)]
     for name, sensor in zip(names, file.sensor, strict=True):
-        with _within(f"sensor {name}"):
+        with about(f"sensor {name}"):
             _check_sensor(sensor)
 
     def each_channel(values: list[Any]) -> np.ndarray:
@@ -223,6 +213,11 @@ def _check_sensor(sensor: _Sensor) -> None:
         value = getattr(sensor, key)
         if isinstance(value, list | tuple) and value != () and len(value) != len(sensor.axes):
             raise InputError(f"{key} has {len(value)} values, but the sensor has {len(sensor.axes)} channels")
+
+
+def in_lab_units(rig: Rig) -> Rig:
+    """The same rig, with its files in millimetres and microtesla."""
+    return rig.replace(conventions=FileConventions("mm", "uT"))
 
 
 def save_rig(rig: Rig, path: PathLike) -> None:

@@ -1,16 +1,20 @@
 """`track_hybrid`: the paper's pipeline, from readings to a denoised track, as one jitted function."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mptjax.arrays import is_traced, namespace, unit, working_dtype
+from mptjax.blocks import block_size, returned_like
 from mptjax.denoise.features import steps
-from mptjax.denoise.poses import denoise_block, without_gaps
+from mptjax.denoise.poses import denoised, without_gaps
 from mptjax.denoise.weights import Weights, chosen_weights
+from mptjax.faults.screening import can_screen, screened
 from mptjax.pipelines.locate import as_recordings
 from mptjax.pipelines.pairs import check_pairs, locate_pairs
 from mptjax.results import Status, Track, flag
@@ -26,6 +30,7 @@ def track_hybrid(
     *,
     denoiser: str | None = None,
     weights: Any = None,
+    fused: bool = True,
 ) -> Track:
     """`locate_pairs`, then the wavelet, then a GRU, for evenly spaced `readings` (T) taken at `times` (s).
 
@@ -33,33 +38,45 @@ def track_hybrid(
         denoiser: "hybrid" (the default: the wavelet and a two-way GRU), "small-hybrid" (the paper's, at the size
             of its Table 1), or "wavelet", "cnn" or "gru" alone.
         weights: your own `Weights`, or their file, in place of the shipped ones.
+        fused: run all steps as one jitted function, which compiles anew for each shape of `readings`. Otherwise
+            they run one after another, and share their compilations between recordings of any length.
 
     The result is differentiable in the readings, the rig and the weights. A network gives no honest error, so
     `covariance` and `chi_square` are `None`. Each frame keeps the flags of its pair solution.
     """
     shape, recordings = as_recordings(rig, readings)
     times = checked_times(times, shape)
-    model_of(rig, working_dtype(recordings))  # checks the rig while it is still concrete
+    model = model_of(rig, working_dtype(recordings))
     check_pairs(rig)
-    result = pipeline(rig, recordings, timing(times, len(recordings)), chosen_weights(denoiser, weights))
+    weights, faults = chosen_weights(denoiser, weights), ()
+    if fused and can_screen(rig, model, recordings):
+        recordings, _, faults = screened(rig, model, recordings, block_size(math.prod(shape), rig.channels))
+    result = (pipeline if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
+    unfitted = result.unfitted_background.reshape(shape[:-1])
+    result = dataclasses.replace(result, unfitted_background=None)
     result = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), result)
+    result = dataclasses.replace(result, unfitted_background=unfitted)
     if namespace(readings) is not jnp and not is_traced(result):
         result = jax.device_get(result)
-    return dataclasses.replace(result, times=times)
+    return dataclasses.replace(returned_like(result, readings), times=times, faults=faults or result.faults)
 
 
-@jax.jit
-def pipeline(
+def _steps(
     rig: Rig, readings: Float[Array, "recordings frames channels"], time: Timing, weights: Weights | None
 ) -> Track:
-    """The whole of `track_hybrid` after its checks."""
     fit = locate_pairs(rig, readings)
-    position, step, moment = denoise_block(weights, (fit.position, fit.moment))
-    known = jnp.isfinite(fit.position[..., :1])
-    direction = without_gaps(unit(jnp.where(known, moment, 0)), known)
+    position, step, moment = denoised(weights, fit.position, fit.moment)
+    xp = namespace(position, time)
+    known = xp.isfinite(fit.position[..., :1])
+    direction = without_gaps(unit(xp.where(known, moment, 0)), known)
     interval = (time.intervals * time.tick).astype(position.dtype)[..., None]
     moving = known & ~time.bad[..., None] & (readings.shape[1] > 1)
-    rates = (jnp.where(known, step, 0), jnp.cross(direction, steps(direction)))
-    velocity, spin = (jnp.where(moving, rate / interval, jnp.nan) for rate in rates)
+    rates = (xp.where(known, step, 0), xp.cross(direction, steps(direction)))
+    velocity, spin = (xp.where(moving, rate / interval, np.nan) for rate in rates)
     status = fit.status | flag(time.bad, Status.BAD_TIME)
-    return Track(position, moment, None, None, None, status, None, velocity, spin, background=fit.background)
+    found = {name: getattr(fit, name) for name in ("background", "unfitted_background", "faults")}
+    return Track(position, moment, None, None, None, status, None, velocity, spin, **found)
+
+
+pipeline = jax.jit(_steps)
+"""The whole of `track_hybrid` after its checks."""

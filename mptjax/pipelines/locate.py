@@ -9,30 +9,32 @@ from jaxtyping import ArrayLike, Float
 
 from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, returned_like
-from mptjax.results import Fit, Status, flag
+from mptjax.faults.screening import screened
+from mptjax.results import Fault, Fit, Status, flag
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import MICROTESLA, Model, checked_readings, model_of
 from mptjax.solve.verdict import RIVALLED, Rows
-from mptjax.survey.survey import Survey, survey
+from mptjax.survey.survey import Survey
 
 
 def locate(rig: Rig, readings: Float[ArrayLike, "... frames channels"]) -> Fit:
     """The maximum-likelihood pose of each frame of `readings` (T), with no initial guess.
 
     NaN and clipped channels are left out frame by frame. The rig's volume and strength are used if it has them.
-    The noise (unless the rig gives it) and any background are estimated for each recording. With six channels
+    The noise (unless the rig gives it) and any background are estimated for each recording, and faulty channels
+    are left out and named in `faults`. With six channels
     and neither noise nor strength known, no residual is left to tell the noise, and `covariance` is `None`.
     """
     shape, recordings = as_recordings(rig, readings)
     model = model_of(rig, working_dtype(recordings))
     block = block_size(math.prod(shape), rig.channels)
-    found = survey(model, recordings, rig.background, block)
+    recordings, found, faults = screened(rig, model, recordings, block)
     rows = fit_recordings(model, recordings, found.each_frame(recordings.shape[1]), block)
     if rig.noise is None and rig.channels == model.unknowns:
         rows = rows._replace(covariance=None)
-    return returned_like(as_fit(rig, model, found, rows, shape), readings)
+    return returned_like(as_fit(rig, model, found, faults, rows, shape), readings)
 
 
 def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
@@ -41,11 +43,11 @@ def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
     return array.shape[:-1], array.reshape(-1, *(array.shape[-2:-1] or (1,)), array.shape[-1])
 
 
-def as_fit(rig: Rig, model: Model, found: Survey, rows: Rows, shape: tuple[int, ...]) -> Fit:
+def as_fit(rig: Rig, model: Model, found: Survey, faults: tuple[Fault, ...], rows: Rows, shape: tuple[int, ...]) -> Fit:
     """`rows` (recordings, frames, ·) as the result for frames of this `shape`."""
     rows = rows._replace(status=rows.status & ~RIVALLED | flag(found.unfitted[:, None], Status.POOR_FIT))
     fields = (field if field is None else field.reshape(shape + field.shape[2:]) for field in rows)
-    return Fit(*fields, **findings(rig, model, found, shape))
+    return Fit(*fields, faults=faults, **findings(rig, model, found, shape))
 
 
 def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -59,4 +61,4 @@ def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> d
     background = None
     if rig.background != "none" and (is_traced(found) or np.any(found.level)):
         background = xp.broadcast_to(found.background(frames), (len(found.level), frames, 3)).reshape(*shape, 3)
-    return {"noise": noise, "background": background}
+    return {"noise": noise, "background": background, "unfitted_background": found.unfitted.reshape(batch)}

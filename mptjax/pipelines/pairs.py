@@ -10,12 +10,13 @@ from jaxtyping import ArrayLike, Float
 from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, frame_by_frame, map_blocks, returned_like
 from mptjax.errors import InputError
+from mptjax.faults.screening import screened
 from mptjax.pipelines.locate import as_fit, as_recordings
 from mptjax.results import Fit
 from mptjax.rig.rig import Rig
 from mptjax.solve.model import model_of
 from mptjax.solve.pairs import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
-from mptjax.survey.survey import FEWEST, survey
+from mptjax.survey.survey import FEWEST
 
 
 def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *, average: str = "weighted") -> Fit:
@@ -32,7 +33,7 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
     model = model_of(rig, working_dtype(recordings))
     check_pairs(rig)
     count, frames, channels = recordings.shape
-    found = survey(model, recordings, rig.background, block_size(math.prod(shape), channels), strength=True)
+    recordings, found, faults = screened(rig, model, recordings, block_size(math.prod(shape), channels), strength=True)
     xp = namespace(found, recordings)
     strength = found.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
     series = PairRows(recordings, found.each_frame(frames), strength[:, None])
@@ -44,7 +45,9 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
     solver = functools.partial(pairs_block, weighted=average == "weighted")
     size = pairs_block_size(count * (frames + -frames % RUN))
     rows = frame_by_frame(lambda rows: map_blocks(solver, model, rows, size), jax.tree.map(in_whole_runs, series))
-    return returned_like(as_fit(rig, model, found, jax.tree.map(lambda a: a[:, :frames], rows), shape), readings)
+    return returned_like(
+        as_fit(rig, model, found, faults, jax.tree.map(lambda a: a[:, :frames], rows), shape), readings
+    )
 
 
 def check_pairs(rig: Rig) -> None:

@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, returned_like
 from mptjax.errors import InputError
+from mptjax.faults.screening import screened
 from mptjax.pipelines.locate import as_recordings, findings
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
@@ -22,7 +23,7 @@ from mptjax.smooth.window import Smoothed, Windows, smooth_block
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import Model, model_of
 from mptjax.solve.verdict import is_sparse
-from mptjax.survey.survey import Survey, survey
+from mptjax.survey.survey import Survey
 
 
 def track(
@@ -58,7 +59,9 @@ def track(
     steady = _steady(model, time, smoothness)
 
     with np.errstate(all="ignore"):
-        found = survey(model, recordings, rig.background, block, spare=0)
+        recordings, found, faults = screened(
+            rig, model, recordings, block, spare=min(4096, 4 * shape[-1]) * (not is_sparse(model))
+        )
         if is_sparse(model):
             fits, (anchors, found) = None, from_branches(model, recordings, found, time, block)
         else:
@@ -67,7 +70,7 @@ def track(
         smoothed = _smooth(model, recordings, found, time, anchors, steady)
         fields = outcome(model, found, time, anchors, smoothed, fits, max_gap, block)
     fields = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), fields)
-    result = returned_like(Track(times=None, **fields, **findings(rig, model, found, shape)), readings)
+    result = returned_like(Track(times=None, faults=faults, **fields, **findings(rig, model, found, shape)), readings)
     return dataclasses.replace(result, times=times)
 
 

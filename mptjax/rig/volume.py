@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, as_floats, is_traced, namespace, norm, perpendiculars, unit
+from mptjax.arrays import Numeric, across_axes, as_floats, is_traced, namespace, norm, unit
 from mptjax.errors import InputError
 
 
@@ -134,7 +134,7 @@ class Cylinder(Volume):
 
     def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Array, "... 3"]:
         """The point with these cylindrical coordinates."""
-        u, v = perpendiculars(jnp.asarray(self.axis))
+        u, v = across_axes(self.axis)
         across = jnp.cos(angle)[..., None] * u + jnp.sin(angle)[..., None] * v
         return self.base + jnp.asarray(radius)[..., None] * across + jnp.asarray(height)[..., None] * self.axis
 

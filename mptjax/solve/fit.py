@@ -20,14 +20,21 @@ ATTEMPTS = 3
 
 
 def fit_recordings(
-    model: Model, readings: Float[Array, "recordings frames channels"], conditions: Conditions, size: int
+    model: Model,
+    readings: Float[Array, "recordings frames channels"],
+    conditions: Conditions,
+    size: int,
+    thorough: bool = True,
 ) -> Rows:
-    """Fit every frame, in blocks of `size`. Derivatives are implicit: no iteration is differentiated."""
+    """Fit every frame, in blocks of `size`. Derivatives are implicit: no iteration is differentiated.
+
+    Unless `thorough`, frames that the quick attempts leave doubtful are not searched further.
+    """
     fit = _differentiable if is_traced(model, readings, conditions) else _fit
-    return frame_by_frame(lambda rows: fit(model, rows, size), (readings, conditions))
+    return frame_by_frame(lambda rows: fit(model, rows, size, thorough), (readings, conditions))
 
 
-def _fit(model: Model, rows: tuple[Array, Conditions], size: int) -> Rows:
+def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool) -> Rows:
     if is_sparse(model):
         return map_blocks(search_block, model, rows, min(size, 1024))
     length = len(rows[0])
@@ -46,15 +53,17 @@ def _fit(model: Model, rows: tuple[Array, Conditions], size: int) -> Rows:
     else:
         state = (first + 1, map_blocks(quick_block, (model, first), rows, size))
         _, (results, _, doubtful) = repeat_while(lambda s: s[0] < ATTEMPTS and s[1][1].any(), attempt, state, False)
+    if not thorough:
+        return results
     return redo_rows(search_block, model, rows, max(8, size // 32), doubtful, results)
 
 
-_differentiable = jax.custom_jvp(_fit, nondiff_argnums=(2,))
+_differentiable = jax.custom_jvp(_fit, nondiff_argnums=(2, 3))
 
 
 @_differentiable.defjvp
-def _derivative(size: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Rows, Rows]:
-    found = jax.tree.map(jnp.asarray, _differentiable(*primals, size))
+def _derivative(size: int, thorough: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Rows, Rows]:
+    found = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough))
     return found, jax.jvp(lambda model, rows: _at_minimum(model, rows, found), primals, tangents)[1]
 
 

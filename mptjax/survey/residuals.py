@@ -30,6 +30,7 @@ class Residuals(NamedTuple):
     `raw` and `reduced` are the 5 × 5 normal equations of a uniform field (µT) and a relative change of strength,
     with the residual last, before and after the pose is eliminated. `volume` is the log-determinant term of the
     restricted likelihood. `scale` is the typical reading and `deviation` the typical noise, in µT.
+    `channels` holds the size of each channel's residual, in deviations.
     """
 
     raw: Numeric
@@ -37,6 +38,7 @@ class Residuals(NamedTuple):
     volume: Numeric
     scale: Numeric
     deviation: Numeric
+    channels: Numeric
 
     @property
     def chi_square(self) -> Numeric:
@@ -74,4 +76,5 @@ def _tile(model: Model, sample: Sample) -> Residuals:
         log_determinant - 2 * log_weights,
         frames.scale,
         frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
+        abs(model.unslotted(rows[6].reshape(frames.values.shape))).T,
     )

@@ -11,12 +11,12 @@ from mptjax.blocks import repeat_while
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import Conditions, Model
-from mptjax.solve.verdict import is_sparse
+from mptjax.solve.verdict import chi_square_quantile, is_sparse
 from mptjax.survey.background import between_knots, knot_count, update_background
 from mptjax.survey.noise_level import estimate_noise
 from mptjax.survey.residuals import Residuals, Sample, residuals
 from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, uniform_part
-from mptjax.survey.statistics import choose, median
+from mptjax.survey.statistics import choose, median, variance_factor
 
 ROUNDS = 12
 LARGE_SAMPLE = 2048
@@ -28,7 +28,8 @@ class Survey(NamedTuple):
     """Each field has a leading axis of recordings.
 
     `noise` holds the factors of `Conditions.noise`; `knots` and `level` describe the `Background`; `strength` is
-    the median in A·m². `unfitted` marks a background that shows but cannot be determined.
+    the median in A·m². `unfitted` marks a background that shows but cannot be determined, and `suspect` a recording
+    in which some channels fit worse than the others.
     """
 
     noise: Numeric
@@ -36,12 +37,13 @@ class Survey(NamedTuple):
     level: Numeric
     strength: Numeric
     unfitted: Numeric
+    suspect: Numeric
 
     @classmethod
     def plain(cls, noise: Numeric, knots: int = 2) -> "Survey":
         count, dtype = len(noise), noise.dtype
         zeros = np.zeros((count, knots, 3), dtype)
-        return cls(noise, zeros, np.zeros(count, np.int32), np.full(count, np.nan, dtype), np.zeros(count, bool))
+        return cls(noise, zeros, np.zeros(count, np.int32), np.full(count, np.nan, dtype), *np.zeros((2, count), bool))
 
     def at(self, share: Numeric) -> Conditions:
         """The conditions, (recordings, frames or 1, 3), at these shares of the way through each recording."""
@@ -90,20 +92,27 @@ def survey(
         if not is_traced(found) and frames > size and len(again := np.flatnonzero(found.level > 0)):
             # A background's own error is common to all frames, and no smoothing averages it away.
             chosen = readings[again] if recordings > 1 else readings
-            finer = _survey_sample(model, chosen, mode, min(frames, LARGE_SAMPLE), block)
-            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, finer.knots.shape[1])))
+            size = min(frames, LARGE_SAMPLE)
+            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(size))))
+            finer = _survey_sample(model, chosen, mode, size, block, Survey(*(field[again] for field in found)))
             for whole, part in zip(found, finer, strict=True):
                 whole[again] = part
     return found
 
 
-def _survey_sample(model: Model, readings: Recordings, mode: str, size: int, block: int) -> Survey:
+def _survey_sample(
+    model: Model, readings: Recordings, mode: str, size: int, block: int, known: Survey | None = None
+) -> Survey:
     sample, share = sample_frames(readings, size)
     guess = nominal_noise(model, sample)
     if not (model.noise_known or is_sparse(model)):
         guess = guess * np.array([1, 1, 30], guess.dtype)  # a guess is no reason to doubt a fit and search again
     start = Survey.plain(guess, knot_count(size))
     state = _State(start, start, start.strength, start.level, start.unfitted)
+    if known is not None:
+        state = state._replace(
+            trial=known, plain=known, plain_misfit=np.full_like(start.strength, np.inf), round=start.level + 1
+        )
     step = functools.partial(_round, model, sample, share, mode, block)
     return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
 
@@ -133,10 +142,11 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
         # Strengths that scatter by far more than any sensor's noise belong to different magnets.
         credible = xp.isfinite(estimate).all(-1) & ((not pooled) | (estimate[:, :2] < 15 * guess[:, :2]).all(-1))
         found = found._replace(noise=choose(credible, estimate, guess))
+    left = residuals_with(found.noise)
+    found = found._replace(suspect=_uneven(left, dof, readings))
     if mode == "none":
         return state._replace(trial=found, done=~state.done)
 
-    left = residuals_with(found.noise)
     update = update_background(left, dof, share, found.knots, mode, pooled, found.noise[:, 2] > 2)
     misfits = left.deviation * xp.sqrt(left.chi_square / dof)
     first, misfit = state.round == 0, median(misfits, dof > 0)
@@ -159,3 +169,15 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
         helped &= ~undetermined | (misfit < 0.5 * plain_misfit)
     found = choose(done & ~helped, plain, found)
     return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)
+
+
+def _uneven(left: Residuals, dof: Numeric, readings: Recordings) -> Numeric:
+    """Whether some channel is lifeless, or fits worse than the rest, or many frames do. A false alarm only costs time."""
+    xp, counted = namespace(left, dof), dof > 0
+    typical = median(left.channels.mT, counted[:, None] & (left.channels.mT > 0))
+    worse = typical > (1.7 + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * median(typical, typical > 0)[:, None]
+    wild = counted & (left.chi_square > variance_factor(left.chi_square, dof)[:, None] * chi_square_quantile(dof, 4.0))
+    varies = (
+        xp.where(xp.isnan(readings), -np.inf, readings).max(1) > xp.where(xp.isnan(readings), np.inf, readings).min(1)
+    ).all(-1)
+    return worse.any(-1) | (wild.sum(-1) > 0.01 * counted.sum(-1) + 0.5) | ~varies

@@ -1,0 +1,129 @@
+"""`track_files`: a batch of recordings, in this process or on a Dask cluster."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mptjax.batch import ledger
+from mptjax.batch.cache import use_compilation_cache
+from mptjax.batch.stream import Settings, track_file
+from mptjax.blocks import cores
+from mptjax.errors import InputError
+from mptjax.io.atomic import PathLike, existing, remove_partials
+from mptjax.io.rig_file import rig_text
+from mptjax.io.writer import check_format
+from mptjax.progress import progress_bar
+from mptjax.rig.rig import Rig
+from mptjax.version import VERSION
+
+SMALL_BYTES = 8_000_000
+"""Files below this size cannot keep every core busy alone, so several are solved at once."""
+
+
+class Outcome(NamedTuple):
+    """What became of a recording: `state` is "tracked", "skipped" or "failed", and `lines` the summary or the error."""
+
+    recording: Path
+    output: Path
+    state: str
+    lines: list[str]
+
+
+class _Job(NamedTuple):
+    recording: Path
+    output: Path
+    rig: Rig
+    settings: Settings
+    setup: str
+
+
+def track_files(
+    recordings: Iterable[PathLike],
+    rig: Rig,
+    folder: PathLike,
+    settings: Settings = Settings(),  # noqa: B008 (immutable)
+    *,
+    format: str = "csv",
+    client: Any = None,
+    progress: bool = False,
+) -> list[Outcome]:
+    """Track each recording into `folder`. A bad file is reported in its outcome, and the rest go on.
+
+    An output is skipped if it is finished and its recording, rig and settings are unchanged. With a
+    `dask.distributed` `client`, the workers do the work; they must see the files under the same paths.
+    """
+    settings.check()
+    suffix, folder = check_format(f"track.{format}"), Path(folder).absolute()
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: with several recordings the output is a folder, but this is a file")
+    sources = list({Path(path).resolve(): Path(path).absolute() for path in recordings}.values())
+    weights = settings.weights and ledger.digest(settings.weights)
+    setup = repr((VERSION, rig_text(rig), settings._replace(weights=weights)))
+    settings = settings._replace(weights=settings.weights and str(Path(settings.weights).absolute()))
+    jobs = [
+        _Job(*paths, rig, settings, setup)
+        for paths in zip(sources, ledger.output_paths(sources, folder, suffix), strict=True)
+    ]
+    outcomes = {}
+    with progress_bar("Tracking", progress) as show:
+        for outcome in _here(jobs) if client is None else _on_cluster(client, jobs):
+            outcomes[outcome.recording] = outcome
+            show(len(outcomes) / len(jobs), outcome.recording.name)
+    return [outcomes[source] for source in sources]
+
+
+def _attempt(job: _Job) -> Outcome:
+    try:
+        key = hashlib.sha256((ledger.digest(existing(job.recording)) + job.setup).encode()).hexdigest()
+        if (lines := ledger.finished_summary(job.recording, job.output, key)) is not None:
+            return Outcome(job.recording, job.output, "skipped", lines)
+        remove_partials(job.output)
+        lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
+        ledger.record(job.recording, job.output, key, lines)
+        return Outcome(job.recording, job.output, "tracked", lines)
+    except Exception as error:  # whatever one file does, the others must finish
+        return _failure(job, error)
+
+
+def _failure(job: _Job, error: BaseException) -> Outcome:
+    cause = str(error) if isinstance(error, InputError) else f"{job.recording}: {type(error).__name__}: {error}"
+    return Outcome(job.recording, job.output, "failed", [cause])
+
+
+def _here(jobs: list[_Job]) -> Iterator[Outcome]:
+    small = [job.recording.is_file() and job.recording.stat().st_size < SMALL_BYTES for job in jobs]
+    small[:1] = [False]  # the first file compiles for all the others
+    yield from (_attempt(job) for job, is_small in zip(jobs, small, strict=False) if not is_small)
+    with ThreadPoolExecutor(cores()) as pool:
+        yield from pool.map(_attempt, [job for job, is_small in zip(jobs, small, strict=False) if is_small])
+
+
+def _attempt_on_worker(job: _Job) -> Outcome:
+    use_compilation_cache()
+    return _attempt(job)
+
+
+def _on_cluster(client: Any, jobs: list[_Job]) -> Iterator[Outcome]:
+    from distributed import as_completed
+
+    # Dask reruns the task of a worker that dies.
+    futures = {client.submit(_attempt_on_worker, job, pure=False): job for job in jobs}
+    for future in as_completed(futures):
+        try:
+            yield future.result()
+        except Exception as error:  # the workers kept dying, or the scheduler is gone
+            yield _failure(futures[future], error)
+
+
+def connect(scheduler: str) -> Any:
+    """A client of the Dask scheduler at this address."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs the cluster extra: pip install "dask[distributed]"') from None
+    try:
+        return Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach the scheduler at {scheduler}: {error}") from None

@@ -1,0 +1,114 @@
+"""One recording file to one track file, with reading, solving and writing side by side."""
+
+import dataclasses
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mptjax.batch.chunks import chunk_frames, chunks, read_ahead
+from mptjax.batch.summary import Summary
+from mptjax.denoise.weights import chosen_weights
+from mptjax.errors import InputError, about
+from mptjax.faults.diagnosis import all_faults
+from mptjax.io.atomic import PathLike, check_output
+from mptjax.io.recording import Part, RecordingReader
+from mptjax.io.save import track_metadata
+from mptjax.io.writer import table_writer
+from mptjax.pipelines.hybrid import track_hybrid
+from mptjax.pipelines.locate import locate
+from mptjax.pipelines.pairs import locate_pairs
+from mptjax.pipelines.track import track
+from mptjax.progress import Show
+from mptjax.results import Poses, Status, flag
+from mptjax.rig.rig import Rig
+from mptjax.smooth.timing import timing
+
+METHODS = ("smooth", "fit", "pairs", "hybrid")
+
+
+class Settings(NamedTuple):
+    """How to track a file: `track` ("smooth"), `locate` ("fit"), `locate_pairs` or `track_hybrid`, and their options.
+
+    `rate` (Hz) gives the times, in place of the file's.
+    """
+
+    method: str = "smooth"
+    rate: float | None = None
+    denoiser: str | None = None
+    weights: str | None = None
+
+    def check(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
+        if self.method == "hybrid":
+            chosen_weights(self.denoiser, self.weights)
+        elif self.denoiser or self.weights:
+            raise InputError("--denoiser and --weights go with --method hybrid")
+
+
+def track_file(
+    recording: PathLike,
+    rig: Rig,
+    output: PathLike,
+    settings: Settings = Settings(),
+    show: Show | None = None,  # noqa: B008
+) -> Summary:
+    """Track a `recording` of any length into the file `output`, in bounded memory. `show` is told of the progress."""
+    settings.check()
+    check_output(output, [recording, settings.weights])
+    reader = RecordingReader(recording, rig, settings.rate, jax.dtypes.canonicalize_dtype(float))
+    if not reader.timed:
+        if settings.method in ("smooth", "hybrid"):
+            raise InputError(
+                f"{recording}: it has no time column; add one named t_s, or give the frame rate with --rate HZ"
+            )
+        reader.table.note(f"{recording}: it has no time column and no --rate was given, so t_s is empty")
+    summary = Summary(notes=reader.table.notes)
+    metadata = track_metadata(rig, settings._asdict() | {"recording": Path(recording).name})
+    with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
+        writing: Future[None] | None = None
+        for part, own in read_ahead(chunks(reader.parts(), chunk_frames(rig.channels))):
+            result = _solve(recording, rig, settings, part, reader.timed)
+            summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
+            result = _frames(result, own)
+            summary.add(result, part.rows[own])
+            if writing is not None:
+                writing.result()
+            writing = writer.submit(lambda r=result, t=part.times[own]: write({"t_s": t} | r.columns()))
+            if show is not None:
+                show(part.progress, f"{summary.frames:,} frames")
+        assert writing is not None
+        writing.result()
+    return summary
+
+
+def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed: bool) -> Poses:
+    result: Poses
+    with about(recording):
+        if settings.method == "smooth":
+            result = track(rig, part.readings, part.times)
+        elif settings.method == "hybrid":
+            options: dict[str, Any] = {"denoiser": settings.denoiser, "weights": settings.weights}
+            result = track_hybrid(rig, part.readings, part.times, fused=False, **options)
+        else:
+            result = (locate if settings.method == "fit" else locate_pairs)(rig, part.readings)
+            if timed:
+                result = dataclasses.replace(
+                    result, status=result.status | flag(timing(part.times, 1).bad[0], Status.BAD_TIME)
+                )
+    if result.unfitted_background:
+        raise InputError(
+            f"{recording}: it holds a background field, such as Earth's, that these sensors cannot tell from the "
+            "magnet's. Record a few seconds without the magnet, and give that file with --empty"
+        )
+    return result
+
+
+def _frames(result: Poses, own: slice) -> Poses:
+    per_frame = {
+        name: value[own] for name, value in vars(result).items() if isinstance(value, np.ndarray) and value.ndim
+    }
+    return dataclasses.replace(result, **per_frame)

@@ -1,0 +1,77 @@
+"""The closing summary of a tracked file."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+
+from mptjax.results import Poses, Status
+
+ROWS_SHOWN = 8
+
+
+def in_units(value: float, unit: str) -> str:
+    """Three digits, with the prefix that suits: 0.000305 m is "0.305 mm"."""
+    size, prefix = next(
+        (pair for pair in ((1.0, ""), (1e-3, "m"), (1e-6, "µ")) if abs(value) >= pair[0] / 10), (1e-9, "n")
+    )
+    return f"{value / size:.3g} {prefix}{unit}"
+
+
+@dataclasses.dataclass
+class Summary:
+    """Totals over the chunks of one recording. Medians come from a sample of each chunk."""
+
+    frames: int = 0
+    ok: int = 0
+    flags: Counter[str] = dataclasses.field(default_factory=Counter)
+    samples: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
+    bad_time_rows: list[int] = dataclasses.field(default_factory=list)
+    faults: dict[tuple[str, tuple[str, ...]], str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def add(self, result: Poses, rows: np.ndarray) -> None:
+        """Count a chunk's `result`, whose frames came from these `rows` of the file."""
+        self.frames, self.ok = self.frames + len(rows), self.ok + int(result.ok.sum())
+        self.flags.update(result.flag_counts())
+        self.bad_time_rows += rows[result.status & Status.BAD_TIME.value > 0][: ROWS_SHOWN + 1].tolist()
+        good = np.flatnonzero(result.ok)
+        good = good[:: max(1, len(good) // 2000)]
+        samples = {"strength": np.linalg.norm(result.moment[good], axis=-1)}
+        if result.covariance is not None:
+            samples["error"] = np.sqrt(np.einsum("nii->n", result.covariance[good, :3, :3]))
+            if result.noise is not None:
+                samples |= {"absolute": np.ravel(result.noise.absolute), "relative": np.ravel(result.noise.relative)}
+        if result.background is not None:
+            samples["background"] = result.background[:: max(1, len(rows) // 100)]
+        for name, values in samples.items():
+            self.samples.setdefault(name, []).append(np.array(values))
+
+    def lines(self) -> list[str]:
+        """The summary as text."""
+        found = {name: values for name, parts in self.samples.items() if len(values := np.concatenate(parts))}
+        middle = {name: float(np.median(values)) for name, values in found.items()}
+        lines = [f"frames: {self.frames:,}, of which {self.ok:,} ok"]
+        lines.append("flags: " + (", ".join(f"{count:,} {name}" for name, count in self.flags.items()) or "none"))
+        if "strength" in middle:
+            lines.append(f"fitted strength: {middle['strength']:.4g} A·m²")
+            error = in_units(middle["error"], "m") + " (median standard error)" if "error" in middle else "not known"
+            lines.append(f"typical error: {error}")
+        if "absolute" in middle:
+            lines.append(
+                f"noise: {in_units(middle['absolute'], 'T')} and {100 * middle['relative']:.2g}% of the reading"
+            )
+        if "background" in found:
+            mean, drift = np.linalg.norm(found["background"].mean(0)), np.ptp(found["background"], axis=0).max()
+            lines.append(
+                f"background: {in_units(mean, 'T')} removed"
+                + (f", drifting by {in_units(drift, 'T')}" if drift else "")
+            )
+        if self.bad_time_rows:
+            shown = ", ".join(map(str, self.bad_time_rows[:ROWS_SHOWN])) + ", ..." * (
+                len(self.bad_time_rows) > ROWS_SHOWN
+            )
+            lines.append(f"missing, repeated or backward time in row {shown}")
+        if self.flags["POOR_FIT"] > self.frames / 2:
+            lines.append("most frames fit poorly: check the rig's units, axes, [noise] and [magnet], or give --empty")
+        return lines + [f"fault: {fault}" for fault in self.faults.values()] + [f"note: {note}" for note in self.notes]

@@ -1,0 +1,63 @@
+"""Fit each sensor's position, gains and offsets, with or without reference poses."""
+
+import argparse
+from pathlib import Path
+
+from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
+from mptjax.errors import InputError, about
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
+    add_rig_and_output(parser, "RIG", "the calibrated rig file")
+    meaning = "the true poses; one file for each recording, in the same order"
+    parser.add_argument("--reference", action="extend", nargs="+", type=Path, default=[], metavar="POSES", help=meaning)
+    add_recording_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    import numpy as np
+
+    import mptjax as mpt
+    from mptjax.batch.summary import in_units
+    from mptjax.calibration.reference import poses_at
+    from mptjax.io.atomic import check_output
+
+    check_output(options.output, [options.rig, options.empty, *options.recordings, *options.reference])
+    if options.reference and len(options.reference) != len(options.recordings):
+        raise InputError(
+            f"give one --reference for each of the {len(options.recordings)} recordings, not {len(options.reference)}"
+        )
+    rig = usable_rig(options)
+    recordings = [mpt.load_recording(path, rig, rate=options.rate) for path in options.recordings]
+    poses = []
+    for path, source, recording in zip(options.reference, options.recordings, recordings, strict=False):
+        if np.isnan(recording.times).all():
+            raise InputError(
+                f"{source}: it has no time column to match the reference by; add one named t_s, or give --rate HZ"
+            )
+        reference = mpt.load_track(path)
+        with about(path):
+            poses.append(np.hstack(poses_at(reference, recording.times)))
+    with about(", ".join(map(str, options.recordings))):
+        readings = np.concatenate([recording.readings for recording in recordings])
+        found = mpt.calibrate(rig, readings, tuple(np.hsplit(np.concatenate(poses), 2)) if poses else None)
+    mpt.save_rig(found.rig, options.output)
+
+    measure, errors = (
+        "position error" if poses else "residual",
+        [in_units(e, found.unit) for e in (found.before, found.after)],
+    )
+    lines = [f"median {measure} on {found.held_out:,} held-out frames: {errors[0]} before, {errors[1]} after"]
+    if found.improved:
+        lines.append(f"fitted strength: {float(found.rig.moment or 0):.4g} A·m²")
+        if not poses:
+            lines.append(
+                f"scale: uncertain by {100 * found.scale_error:.2g}%; the drawn positions fix it and the frame, as readings cannot"
+            )
+        lines.append(
+            "not determined by the data, and left near the drawing: " + (", ".join(found.undetermined) or "nothing")
+        )
+    else:
+        lines.append("calibration did not make the rig better, so the file holds the rig unchanged")
+    print(f"Wrote {options.output}", *lines, *(f"fault: {fault}" for fault in found.faults), sep="\n  ")

@@ -1,0 +1,65 @@
+"""Find where on the rig's [mount] its sensors should go."""
+
+import argparse
+from pathlib import Path
+
+from mptjax.cli.options import add_rig_and_output, seed
+from mptjax.errors import InputError, about
+
+_MEASURES = {
+    "position": "RMS position error",
+    "orientation": "RMS orientation error",
+    "worst": "RMS position error of the worst 5%",
+    "logdet": "mean log-determinant",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_rig_and_output(parser, "RIG", "the new rig file; a picture goes beside it, as .png")
+    parser.add_argument("--objective", choices=tuple(_MEASURES), default="position", help="what to lower (position)")
+    parser.add_argument("--poses", type=Path, metavar="TRACK", help="design for these poses, not for the whole volume")
+    count = parser.add_mutually_exclusive_group()
+    count.add_argument("--sensors", type=int, metavar="N", help="use this many sensors, like those of the rig")
+    count.add_argument("--target", type=float, metavar="MM", help="use as few sensors as reach this position error")
+    parser.add_argument("--starts", type=int, default=32, help="how many layouts to start from (32)")
+    parser.add_argument("--seed", type=seed, default=0)
+
+
+def run(options: argparse.Namespace) -> None:
+    import mptjax as mpt
+    from mptjax.batch.summary import in_units
+    from mptjax.design.layout import with_sensor_count
+    from mptjax.io.atomic import check_output
+    from mptjax.plot.figures import layout_comparison, save_figure
+
+    rig, output = mpt.load_rig(options.rig), Path(options.output)
+    picture = output.with_suffix(".layout.png" if output.suffix == ".png" else ".png")
+    for path in (output, picture):
+        check_output(path, [options.rig, options.poses])
+    if options.target is not None and (options.objective not in ("position", "worst") or not options.target > 0):
+        raise InputError("--target is a positive position error in mm, and goes with --objective position or worst")
+    settings = {"objective": options.objective, "starts": options.starts, "seed": options.seed, "progress": True}
+    if options.poses:
+        track = mpt.load_track(options.poses)
+        settings["poses"] = (track.position[track.ok], track.moment[track.ok])
+
+    def shown(value: float, unit: str) -> str:
+        return in_units(value, unit) if unit in ("m", "rad") else f"{value:.4g}"
+
+    with about(options.rig):
+        if options.target is None:
+            found = mpt.optimise_layout(
+                rig if options.sensors is None else with_sensor_count(rig, options.sensors), **settings
+            )
+        else:
+            *_, found = tried = mpt.sensor_sweep(rig, target=options.target / 1e3, **settings)
+            print(*(f"{layout.rig.sensors} sensors: {shown(layout.after, layout.unit)}" for layout in tried), sep="\n")
+            if found.after > options.target / 1e3:
+                raise InputError(f"no layout reaches {options.target} mm; use a stronger magnet or quieter sensors")
+    save_figure(layout_comparison(rig, found.rig), picture)
+    mpt.save_rig(found.rig, output)
+    before = f"{shown(found.before, found.unit)} before, " if found.rig.sensors == rig.sensors else ""
+    print(f"Wrote {output} and {picture}")
+    print(
+        f"  {found.rig.sensors} sensors; {_MEASURES[options.objective]} on fresh poses: {before}{shown(found.after, found.unit)} after"
+    )

@@ -1,0 +1,28 @@
+"""Write one self-contained HTML page on a track: data quality, trajectory and flow."""
+
+import argparse
+from pathlib import Path
+
+from mptjax.cli.options import add_rig_and_output
+from mptjax.errors import InputError, about
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("track", type=Path, metavar="TRACK", help="a file from mptjax track")
+    add_rig_and_output(parser, "REPORT.html", "the page")
+    parser.add_argument("--recording", type=Path, help="the track's recording, for the residual of each channel")
+
+
+def run(options: argparse.Namespace) -> None:
+    import mptjax as mpt
+    from mptjax.io.atomic import check_output
+
+    check_output(options.output, [options.track, options.rig, options.recording])
+    rig, track, readings = mpt.load_rig(options.rig), mpt.load_track(options.track), None
+    if options.recording and len(readings := mpt.load_recording(options.recording, rig).readings) != len(track.times):
+        raise InputError(
+            f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
+        )
+    with about(options.track):
+        mpt.save_report(track, rig, options.output, readings=readings, title=options.track.name)
+    print(f"Wrote {options.output}")

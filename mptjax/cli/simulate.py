@@ -1,0 +1,47 @@
+"""Simulate a recording of a magnet in random motion."""
+
+import argparse
+from pathlib import Path
+
+from mptjax.cli.options import add_rig_and_output, seed
+from mptjax.errors import InputError, about
+
+MAX_READINGS = 500_000_000
+DEFAULT_STRENGTH = 0.05
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_rig_and_output(parser, "RECORDING", "a .csv, .tsv, .parquet, .npz or .h5 file")
+    parser.add_argument("--frames", required=True, type=int, metavar="N")
+    parser.add_argument("--seed", type=seed, default=0, metavar="S")
+    parser.add_argument("--rate", type=float, default=1000.0, metavar="HZ", help="frames a second (1000)")
+    parser.add_argument("--moment", type=float, help=f"in A·m² (the rig's, or else {DEFAULT_STRENGTH})")
+    parser.add_argument("--truth", type=Path, metavar="POSES", help="also write the true poses to this file")
+
+
+def run(options: argparse.Namespace) -> None:
+    import mptjax as mpt
+    from mptjax.io.atomic import check_output
+    from mptjax.io.save import save_poses
+    from mptjax.io.writer import check_format
+
+    rig = mpt.load_rig(options.rig)
+    outputs = [Path(options.output), *([options.truth] if options.truth else [])]
+    for output in outputs:
+        check_format(output)
+        check_output(output, [options.rig])
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise InputError(f"{options.truth}: the recording and the truth need a file each")
+    if not 1 <= options.frames <= MAX_READINGS // rig.channels:
+        raise InputError(
+            f"--frames must be from 1 to {MAX_READINGS // rig.channels:,} for this rig, got {options.frames:,}"
+        )
+    strength = next(value for value in (options.moment, rig.moment, DEFAULT_STRENGTH) if value is not None)
+    with about(options.rig):
+        found = mpt.simulate(rig.replace(moment=strength), options.frames, seed=options.seed, rate=options.rate)
+    mpt.save_recording(options.output, rig, found.times, found.readings)
+    if options.truth:
+        motion = {name: getattr(found, name) for name in ("position", "moment", "velocity", "angular_velocity")}
+        save_poses(options.truth, found.times, **motion)
+    noise = "" if rig.noise else ", without noise, as the rig gives none"
+    print(f"Wrote {' and '.join(map(str, outputs))}: {options.frames:,} frames of a {strength:.4g} A·m² magnet{noise}")

@@ -1,0 +1,56 @@
+"""`diagnose`: everything that looks wrong with a recording, by name."""
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from mptjax.errors import InputError
+from mptjax.pipelines.locate import locate
+from mptjax.results import Fault, Poses, Status
+from mptjax.rig.rig import Rig
+from mptjax.solve.model import checked_readings
+from mptjax.survey.sampling import sample_frames
+
+MAGNETISATION = 1e6
+"""A/m: about that of neodymium, which turns a strength into the size of the smallest magnet that has it."""
+
+
+def diagnose(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> tuple[Fault, ...]:
+    """The faults of one recording: those that `locate` leaves out, clipped channels and an implausible strength."""
+    values = np.asarray(checked_readings(rig, readings))
+    if values.ndim != 2:
+        raise InputError(f"readings must have shape (frames, channels), got {values.shape}")
+    sample = sample_frames(values[None], min(len(values), 2048))[0][0]
+    return all_faults(rig, values, locate(rig, sample))
+
+
+def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ...]:
+    """The faults of the `result` for these readings, and those that cost no channel its say."""
+    clipped = np.zeros(rig.channels, bool)
+    if np.isfinite(rig.range).any():
+        clipped = (abs(readings) >= np.asarray(rig.range) * (1 - 1e-6)).any(0)
+    faults = [*result.faults, *(Fault("clipped", (rig.channel_names[c],)) for c in np.flatnonzero(clipped))]
+    return tuple(dict.fromkeys(faults + _strength_faults(rig, readings, result)))
+
+
+def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Fault]:
+    if rig.moment is not None:
+        if np.mean(result.ok) > 0.5 or rig.channels < 6:
+            return []
+        result = locate(
+            rig.replace(moment=None, noise=None), sample_frames(readings[None], min(len(readings), 256))[0][0]
+        )
+    doubt = Status.TOO_FEW_CHANNELS | Status.AMBIGUOUS
+    usable = np.flatnonzero(
+        (np.asarray(result.status) & doubt.value == 0) & np.isfinite(np.asarray(result.position)[:, 0])
+    )
+    if not len(usable := usable[:: max(1, len(usable) // 256)]):
+        return []
+    strength = np.median(np.linalg.norm(result.moment[usable], axis=-1))
+    distance = np.median(np.linalg.norm(result.position[usable, None] - np.asarray(rig.positions), axis=-1).min(-1))
+    side = (strength / MAGNETISATION) ** (1 / 3)
+    if rig.moment is not None:
+        cause = f"but the rig says {float(rig.moment):.3g}" if abs(np.log(strength / rig.moment)) > 0.1 else ""
+    else:
+        cause = f"as of a {1e3 * side:.2g} mm magnet {1e3 * distance:.3g} mm from the nearest sensor"
+        cause = cause if side > 0.45 * distance or side < min(0.55e-3, 0.02 * distance) else ""
+    return [Fault("implausible strength", (), f"{strength:.3g} A·m², {cause}; check the units")] if cause else []

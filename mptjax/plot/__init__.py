@@ -1,0 +1,7 @@
+"""Plots. Each takes matplotlib axes as `ax` (or makes them) and returns them. Long tracks are thinned first."""
+
+from mptjax.plot.maps import error_map, flow_field
+from mptjax.plot.space import rig, trajectory
+from mptjax.plot.time import residuals, series, spectrum
+
+__all__ = ["error_map", "flow_field", "residuals", "rig", "series", "spectrum", "trajectory"]

@@ -1,0 +1,131 @@
+"""Plots against time, frequency and channel."""
+
+from typing import Any
+
+import numpy as np
+
+from mptjax import metrics
+from mptjax.arrays import unit
+from mptjax.errors import InputError
+from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
+from mptjax.results import Poses, Status
+from mptjax.rig.rig import Rig
+from mptjax.solve.model import checked_readings
+from mptjax.survey.statistics import quantile
+
+POINTS = 2000
+_QUANTITIES = {
+    "position": (1e3, "position", "mm"),
+    "orientation": (1.0, "direction", "unit vector"),
+    "velocity": (1.0, "velocity", "m/s"),
+    "angular_velocity": (1.0, "angular velocity", "rad/s"),
+}
+
+
+def _quantity(track: Poses, name: str) -> tuple[np.ndarray, Any]:
+    if name not in _QUANTITIES:
+        raise InputError(f"unknown quantity {name!r}; choose from {', '.join(_QUANTITIES)}")
+    if (values := getattr(track, "moment" if name == "orientation" else name, None)) is None:
+        raise InputError(f"the track has no {_QUANTITIES[name][1]}; make it with mptjax.track (--method smooth)")
+    return unit(np.asarray(values)) if name == "orientation" else np.asarray(values), _QUANTITIES[name]
+
+
+def _times(track: Poses) -> np.ndarray | None:
+    times = getattr(track, "times", None)
+    return None if times is None or np.isnan(times).all() else np.asarray(times)
+
+
+def series(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
+    """x, y and z of "position", "orientation", "velocity" or "angular_velocity", with bands of two standard errors.
+
+    Flagged frames are shaded grey. On a long track each band spans the extremes of the frames that it stands for.
+    """
+    ok, (values, (scale, label, symbol)) = usable_frames(track), _quantity(track, quantity)
+    ax, times, starts = axes_or_new(ax), _times(track), np.arange(0, len(ok), -(-len(ok) // POINTS))
+    x, origin = starts, 0.0
+    if times is not None:
+        origin = first if abs(first := np.nanmin(times[starts])) > 1e6 else 0.0
+        x = np.where(np.asarray(track.status)[starts] & Status.BAD_TIME.value, np.nan, times[starts] - origin)
+    if quantity == "position" and track.covariance is not None:
+        errors = np.sqrt(np.einsum("nii->ni", np.asarray(track.covariance)[starts, :3, :3]))
+    else:
+        errors = getattr(track, f"{quantity}_error", None)
+        errors = 0 if errors is None else np.asarray(errors)[starts]
+    low, high = (
+        scale * (extreme.reduceat(values, starts) + side * errors) for extreme, side in ((np.fmin, -2), (np.fmax, 2))
+    )
+    for axis, colour in enumerate(COLOURS):
+        ax.fill_between(x, low[:, axis], high[:, axis], color=colour, alpha=0.3, linewidth=0)
+        if len(ok) <= 10 * POINTS:
+            ax.plot(x, scale * values[starts, axis], color=colour, linewidth=1, marker="." if len(ok) < 100 else "")
+        ax.plot([], [], color=colour, label="xyz"[axis])
+    if (flagged := np.add.reduceat(~ok, starts, dtype=float) / np.diff(starts, append=len(ok))).any():
+        ax.fill_between(
+            x,
+            np.where(flagged > 0, np.maximum(flagged, 0.03), 0),
+            step="mid",
+            transform=ax.get_xaxis_transform(),
+            color="0.5",
+            alpha=0.3,
+            linewidth=0,
+            label="flagged",
+        )
+    ax.set(
+        xlabel="frame" if times is None else f"time (s) after {origin:.3f}" if origin else "time (s)",
+        ylabel=f"{label} ({symbol})",
+    )
+    ax.legend(ncols=4, fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False)
+    return ax
+
+
+def spectrum(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
+    """The amplitude spectrum of a quantity, averaged over the longest pieces that have no empty frame."""
+    usable_frames(track)
+    (values, (scale, label, symbol)), times = _quantity(track, quantity), _times(track)
+    whole = np.isfinite(values[:, 0])
+    edges = np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2)
+    if (length := min(4096, np.diff(edges).max())) < 8:
+        raise InputError("a spectrum needs at least 8 frames in a row with values")
+    starts = np.concatenate(
+        [np.arange(first, last - length + 1, length) for first, last in edges[np.diff(edges)[:, 0] >= length]]
+    )
+    parts = scale * values[starts[thinned(len(starts), 200), None] + np.arange(length)].astype(float)
+    rate = 1.0 if times is None else 1 / np.nanmedian(np.diff(times[:100_000]))
+    frequency, amplitude = metrics.spectrum(
+        (parts - parts.mean(1, keepdims=True)) * 2 * np.hanning(length)[:, None], rate
+    )
+    ax = axes_or_new(ax)
+    for axis, colour in enumerate(COLOURS):
+        ax.loglog(
+            frequency[1:],
+            np.sqrt(np.mean(amplitude[:, 1:, axis] ** 2, 0)) + 1e-30,
+            color=colour,
+            linewidth=0.8,
+            label="xyz"[axis],
+        )
+    ax.set(
+        xlabel="frequency (1/frame)" if times is None else "frequency (Hz)", ylabel=f"amplitude of {label} ({symbol})"
+    )
+    ax.legend(fontsize="small")
+    return ax
+
+
+def residuals(rig: Rig, readings: Any, track: Poses, ax: Any = None) -> Any:
+    """Each channel's readings less what the track predicts: the median, the middle half and the middle 95%."""
+    good, readings = np.flatnonzero(usable_frames(track)), np.asarray(checked_readings(rig, readings))
+    if readings.shape[:-1] != track.status.shape:
+        raise InputError(f"the readings have shape {readings.shape}, but the track has {len(track.status):,} frames")
+    at = good[thinned(len(good), 5000)]
+    left = readings[at] - np.asarray(rig.measure(track.position[at], track.moment[at]))
+    if track.background is not None:
+        left -= np.asarray(track.background)[at] @ np.asarray(rig.axes).T
+    spread = np.array([quantile(1e6 * left.T, np.isfinite(left.T), share) for share in (0.025, 0.25, 0.5, 0.75, 0.975)])
+    ax, channel = axes_or_new(ax), np.arange(rig.channels)
+    ax.axhline(0, color="0.7", linewidth=0.8)
+    ax.vlines(channel, spread[0], spread[4], color=COLOURS[0], linewidth=1)
+    ax.vlines(channel, spread[1], spread[3], color=COLOURS[0], linewidth=4)
+    ax.plot(channel, spread[2], "_", color="black")
+    named = channel[thinned(rig.channels, 48)]
+    ax.set_xticks(named, [literal(rig.channel_names[c]) for c in named], rotation=90, fontsize="x-small")
+    ax.set(xlabel="channel", ylabel="residual (µT)")
+    return ax

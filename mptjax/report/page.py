@@ -1,0 +1,124 @@
+"""One self-contained page on a track: its quality, its trajectory and its flow."""
+
+import base64
+import io
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from mptjax import flow, plot
+from mptjax.batch.summary import Summary, in_units
+from mptjax.errors import InputError
+from mptjax.faults.diagnosis import diagnose
+from mptjax.io.atomic import PathLike, atomically
+from mptjax.plot.common import thinned, usable_frames
+from mptjax.report.view import interactive_view
+from mptjax.results import Track
+from mptjax.rig.rig import Rig
+from mptjax.rig.volume import Box, Cylinder
+from mptjax.version import VERSION
+
+WIDE, SQUARE = (10, 2.8), (5, 3.9)
+
+
+def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None, title: str = "Track") -> None:
+    """Write an HTML page that opens offline. With the `readings` (T), it also shows residuals and faults."""
+    if not isinstance(track, Track):
+        raise InputError(f"a report needs a Track, got {type(track).__name__}")
+    usable_frames(track)
+    summary = Summary()
+    summary.add(track, 1 + np.arange(len(track.status)))
+    quality = []
+    if readings is not None:
+        summary.faults |= {fault[:2]: str(fault) for fault in diagnose(rig, readings)}
+        quality.append(
+            _panel(
+                "Residual of each channel; a background shows as an offset",
+                WIDE,
+                lambda ax: plot.residuals(rig, readings, track, ax),
+            )
+        )
+    grid = _grid(track, rig)
+    fields = {
+        "Occupancy": flow.occupancy,
+        "Mean velocity": flow.mean_velocity,
+        "Granular temperature": flow.granular_temperature,
+        "Rotation rate": flow.rotation_rate,
+        "Orientation": flow.orientation_distribution,
+    }
+    quantities = ("position", "orientation", "velocity", "angular_velocity")
+    template = resources.files("mptjax.report").joinpath("page.html").read_text("utf-8")
+    page = (
+        jinja2.Environment(autoescape=True)
+        .from_string(template)
+        .render(
+            title=title,
+            version=VERSION,
+            facts=[line.partition(": ")[::2] for line in summary.lines()],
+            quality=quality,
+            view=interactive_view(track, rig),
+            series=[
+                _panel(q.replace("_", " ").capitalize(), WIDE, lambda ax, q=q: plot.series(track, q, ax))
+                for q in quantities
+            ],
+            transport=_transport(track),
+            fields=[
+                _panel(name, SQUARE, lambda ax, f=f: plot.flow_field(f(track, grid), ax=ax))
+                for name, f in fields.items()
+            ]
+            + [_panel("Spectrum", SQUARE, lambda ax: plot.spectrum(track, ax=ax))],
+        )
+    )
+    with atomically(path) as partial:
+        partial.write_text(page, "utf-8")
+
+
+def _panel(caption: str, size: tuple[float, float], draw: Callable[[Any], Any]) -> dict[str, Any]:
+    """A picture or, if this track cannot give it, the reason."""
+    figure, picture = Figure(size, layout="constrained"), io.BytesIO()
+    try:
+        draw(figure.add_subplot())
+    except InputError as error:
+        return {"caption": caption, "reason": str(error)}
+    figure.savefig(picture, format="png", dpi=120)
+    return {"caption": caption, "png": base64.b64encode(picture.getvalue()).decode()}
+
+
+def _grid(track: Track, rig: Rig) -> flow.Grid:
+    good = np.flatnonzero(track.ok)
+    cells = int(np.clip(np.sqrt(len(good) / 100), 6, 30))
+    if isinstance(rig.volume, Cylinder) and abs(rig.volume.axis[2]) > 0.9:
+        return flow.cylindrical(rig.volume, (max(cells // 2, 4), 1, cells))
+    points = track.position[good[thinned(len(good), 100_000)]]
+    # A drum lies on its side, and is seen along its axis.
+    along = np.argmax(abs(rig.volume.axis)) if isinstance(rig.volume, Cylinder) else 1
+    shape: Any = tuple(np.where(np.arange(3) == along, 1, cells))
+    return flow.cartesian(rig.volume or Box(points.min(0) - 1e-4, points.max(0) + 1e-4), shape)
+
+
+def _transport(track: Track) -> list[tuple[str, str]]:
+    def diffusivity() -> str:
+        found = flow.dispersion(track)
+        parts = zip(1e6 * found.diffusivity.values, 1e6 * found.diffusivity_error.values, strict=True)
+        return ", ".join(f"{value:.3g} ± {error:.2g}" for value, error in parts) + " mm²/s along x, y, z"
+
+    def circulation() -> str:
+        if (found := flow.circulation_times(track))["count"] < 2:
+            return "not known: fewer than two whole round trips in height"
+        return f"{in_units(float(found.mean_time), 's')} ± {in_units(float(found.mean_time_error), 's')} ({int(found['count']):,} round trips in height)"
+
+    def collisions() -> str:
+        found = flow.collisions(track)
+        return f"{int(found['count']):,}, or {float(found.rate):.3g} ± {float(found.rate_error):.2g} a second"
+
+    rows = []
+    for name, describe in (("diffusivity", diffusivity), ("circulation time", circulation), ("collisions", collisions)):
+        try:
+            rows.append((name, describe()))
+        except InputError as error:
+            rows.append((name, f"not known: {error}"))
+    return rows

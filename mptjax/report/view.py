@@ -1,0 +1,56 @@
+"""The report's interactive view of the rig and the path."""
+
+import html
+
+import numpy as np
+import plotly.graph_objects as go
+
+from mptjax.plot.common import COLOURS, thinned
+from mptjax.plot.space import outline
+from mptjax.results import Track
+from mptjax.rig.rig import Rig
+
+
+def interactive_view(track: Track, rig: Rig) -> str:
+    """An HTML fragment that holds plotly.js itself, so that it needs no network."""
+
+    def trace(points: np.ndarray, **style: object) -> go.Scatter3d:
+        return go.Scatter3d(**dict(zip("xyz", 1e3 * np.asarray(points, np.float32).T, strict=True)), **style)
+
+    shown, timed = thinned(len(track.status), 20_000), np.isfinite(track.times).any()
+    progress = track.times[shown] - np.nanmin(track.times) if timed else np.arange(len(track.status))[shown]
+    line = {
+        "color": np.nan_to_num(progress),
+        "colorscale": "Viridis",
+        "width": 3,
+        "colorbar": {"title": "time (s)" if timed else "frame", "len": 0.6},
+    }
+    # plotly reads a few HTML tags in its labels.
+    names = [html.escape(name) for name in rig.names]
+    traces = [
+        trace(np.where(track.ok[shown, None], track.position[shown], np.nan), mode="lines", line=line, name="path"),
+        trace(
+            rig.positions,
+            mode="markers",
+            text=names,
+            marker={"color": COLOURS[1], "size": 4, "symbol": "square"},
+            name="sensor",
+        ),
+    ]
+    if rig.volume is not None:
+        traces.append(trace(outline(rig.volume), mode="lines", line={"color": "grey"}, hoverinfo="skip"))
+    scene = {f"{axis}axis": {"title": f"{axis} (mm)"} for axis in "xyz"} | {
+        "aspectmode": "data",
+        "camera": {"eye": {"x": 1.6, "y": -1.6, "z": 1.1}},
+    }
+    figure = go.Figure(
+        traces,
+        {
+            "scene": scene,
+            "showlegend": False,
+            "height": 560,
+            "margin": dict.fromkeys("lrtb", 0),
+            "template": "plotly_white",
+        },
+    )
+    return figure.to_html(full_html=False, include_plotlyjs=True, div_id="view", config={"displaylogo": False})
