@@ -12,9 +12,13 @@ Numeric: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer. Host code keeps NumPy as NumPy, so that float64 survives."""
 
 
+_PLAIN = {np.ndarray, np.int32, np.float32, np.float64, np.bool_, float, int, bool}
+
+
 def _holds(kind: type, trees: Any) -> bool:
     # NumPy is ruled out first because JAX's types are slow to test for, which shows in a call on one frame.
-    return any(type(leaf) is not np.ndarray and isinstance(leaf, kind) for leaf in jax.tree_util.tree_leaves(trees))
+    kinds = set(map(type, leaves := jax.tree_util.tree_leaves(trees)))
+    return not kinds <= _PLAIN and any(isinstance(leaf, kind) for leaf in leaves)
 
 
 def is_traced(*trees: Any) -> bool:

@@ -50,7 +50,7 @@ def block_size(rows: int, values_per_row: int) -> int:
     """One of a few powers of two, so that recordings of any length share their compilations."""
     if rows <= 8:
         return 8
-    budget, most = (1 << 20, 1 << 13) if on_cpu() else (1 << 25, 1 << 18)
+    budget, most = (1 << 20, 1 << 14) if on_cpu() else (1 << 25, 1 << 18)
     largest = min(most, max(128, 1 << int(np.log2(budget / values_per_row))))
     return largest if on_cpu() or rows > 1 << 13 else min(largest, 1 << 13)
 
@@ -71,18 +71,19 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
         function, size = _on_every_device(getattr(function, "func", function), options), size * devices
 
     def compute(start: int) -> Any:
-        count = min(size, length - start)
-        block = structure.unflatten([_padded(leaf[start : start + count], size) for leaf in leaves])
+        block = structure.unflatten([_padded(leaf[start : start + size], size) for leaf in leaves])
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
-            return jax.tree.map(lambda a: np.asarray(a)[:count], function(shared, block, np.int32(count)))
+            return function(shared, block, np.int32(min(size, length - start)))
 
     if length <= size:
-        return jax.tree.map(np.array, compute(0))
+        found, layout = jax.tree.flatten(compute(0))
+        return layout.unflatten([np.asarray(a)[:length].copy() for a in found])
     shapes = jax.eval_shape(function, shared, jax.tree.map(lambda a: _like(a, size), rows), np.int32(0))
     results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), shapes)
 
     def store(start: int) -> None:
-        jax.tree.map(lambda whole, part: np.copyto(whole[start : start + size], part), results, compute(start))
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(compute(start)), strict=True):
+            whole[start : start + size] = np.asarray(part)[: length - start]
 
     in_parallel(store, range(0, length, size))
     return results
@@ -103,24 +104,27 @@ def _on_every_device(function: Callable[..., Any], options: tuple[Any, ...]) -> 
 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
     """`function` of flat rows, applied to leaves (recordings or 1, frames or 1, ·); results get those axes back."""
-    xp, shape = namespace(series), np.broadcast_shapes(*(leaf.shape[:2] for leaf in jax.tree.leaves(series)))
-
-    def flat(leaf: Any) -> Any:
-        whole = leaf if leaf.shape[:2] == shape else xp.broadcast_to(leaf, shape + leaf.shape[2:])
-        return whole.reshape(-1, *leaf.shape[2:])
-
-    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), function(jax.tree.map(flat, series)))
+    leaves, structure = jax.tree.flatten(series)
+    xp, shape = namespace(leaves), tuple(max(leaf.shape[axis] for leaf in leaves) for axis in (0, 1))
+    whole = (leaf if leaf.shape[:2] == shape else xp.broadcast_to(leaf, shape + leaf.shape[2:]) for leaf in leaves)
+    leaves, structure = jax.tree.flatten(function(structure.unflatten(a.reshape(-1, *a.shape[2:]) for a in whole)))
+    return structure.unflatten(a.reshape(shape + a.shape[1:]) for a in leaves)
 
 
 def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, selected: Any, results: Any) -> Any:
     """`results` from `map_blocks`, with the `selected` rows replaced by those of another `function`."""
     if is_traced(shared, rows, selected):
+        size = min(size, _power_of_two(len(selected)))
         return map_selected(lambda part, count: function(shared, part, count), rows, size, selected, results)
     if len(at := np.flatnonzero(selected)):
         better = map_blocks(function, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
             whole[at] = part
     return results
+
+
+def _power_of_two(rows: int) -> int:
+    return max(8, 1 << (rows - 1).bit_length())
 
 
 def _like(array: Any, size: int) -> jax.ShapeDtypeStruct:
@@ -136,7 +140,7 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def _map_traced(function: Callable[..., Any], shared: Any, rows: Any, length: int, size: int) -> Any:
-    size = min(size, max(8, 1 << (length - 1).bit_length()))
+    size = min(size, _power_of_two(length))
     blocks = max(1, -(-length // size))
 
     def split(array: Any) -> jax.Array:

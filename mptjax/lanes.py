@@ -4,6 +4,7 @@ XLA vectorises over the last axis, so a 6 × 6 solve written as a few whole-arra
 library call for each frame, and runs on every backend.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
+
+from mptjax.arrays import is_traced
 
 
 def on_cpu() -> bool:
@@ -27,7 +30,7 @@ def tile_size(frames: int, channels: int, starts: int = 1) -> int:
 
 def stored(value: Any) -> Any:
     """`value`, computed once. XLA otherwise repeats cheap-looking work, such as a transpose, in each consumer."""
-    return lax.optimization_barrier(value)
+    return lax.optimization_barrier(value) if is_traced(value) else value
 
 
 def identity(size: int, like: Array) -> Array:
@@ -49,26 +52,34 @@ def total(terms: Float[Array, "n ..."], combine: Any = jnp.add) -> Array:
     return stored(result) if len(terms) > 3 else result
 
 
-def inner(a: Float[Array, "channels ..."], b: Float[Array, "channels ..."], axis: int) -> Array:
-    """The sum of a·b along `axis`. On a CPU, a loop over a few unrolled products beats both `einsum` and `sum`."""
+def inners(pairs: list[tuple[Array, Array]], axis: int) -> list[Array]:
+    """The sum of a·b along `axis` for each pair. On a CPU, a loop over a few unrolled products beats `einsum` and `sum`."""
     if not on_cpu():
-        return jnp.sum(a * b, axis)
-    channels = a.shape[axis]
+        return [jnp.sum(a * b, axis) for a, b in pairs]
+    channels = pairs[0][0].shape[axis]
     group = max(size for size in range(1, 7) if channels % size == 0)
 
-    def add(index: Array, result: Array) -> Array:
-        x, y = (lax.dynamic_slice_in_dim(whole, index * group, group, axis) for whole in (a, b))
-        return sum(
-            (lax.index_in_dim(x, c, axis, False) * lax.index_in_dim(y, c, axis, False) for c in range(group)), result
-        )
+    def add(index: Array, results: list[Array]) -> list[Array]:
+        def terms(whole: Array) -> list[Array]:
+            part = lax.dynamic_slice_in_dim(whole, index * group, group, axis)
+            return [lax.index_in_dim(part, c, axis, False) for c in range(group)]
 
-    shape = np.delete(np.broadcast_shapes(a.shape, b.shape), axis)
-    return lax.fori_loop(0, channels // group, add, jnp.zeros(shape, a.dtype))
+        return [
+            sum(map(jnp.multiply, terms(a), terms(b)), result) for (a, b), result in zip(pairs, results, strict=True)
+        ]
+
+    zeros = [jnp.zeros(np.delete(np.broadcast_shapes(a.shape, b.shape), axis), a.dtype) for a, b in pairs]
+    return lax.fori_loop(0, channels // group, add, zeros)
 
 
-def gram(rows: Float[Array, "n channels ..."]) -> Float[Array, "n n ..."]:
-    """rows·rowsᵀ."""
-    return inner(rows[:, None], rows[None], 2)
+def gram(*blocks: Float[Array, "rows channels ..."]) -> Float[Array, "n n ..."]:
+    """J·Jᵀ, where the `blocks` are the rows of J. Leaving them unjoined saves a copy, and the mirrored products."""
+    order = list(itertools.combinations_with_replacement(range(len(blocks)), 2))
+    upper = dict(zip(order, inners([(blocks[i][:, None], blocks[j][None]) for i, j in order], 2), strict=True))
+    span = range(len(blocks))
+    return jnp.concatenate(
+        [jnp.concatenate([upper[i, j] if i <= j else upper[j, i].swapaxes(0, 1) for j in span], 1) for i in span]
+    )
 
 
 def sweep(matrix: Float[Array, "n n ..."], count: int) -> Float[Array, "n n ..."]:
@@ -127,16 +138,27 @@ def quadratic(matrix: Float[Array, "n n ..."], vector: Float[Array, "n ..."]) ->
 
 
 def pick(options: Any, cost: Float[Array, "k ..."]) -> Any:
-    """From each leaf (·, k, ...) of `options`, the entry whose `cost` is lowest. NaN never wins."""
-    cost = stored(jnp.where(jnp.isnan(cost), jnp.inf, cost))
-    order = np.arange(len(cost), dtype=np.int32).reshape(-1, *[1] * (cost.ndim - 1))
-    index = jnp.where(cost == cost.min(0), order, len(cost) - 1).min(0)
+    """From each leaf (·, k, ...) of `options`, the first entry whose `cost` is lowest. NaN never wins."""
+    cost = jnp.where(jnp.isnan(cost), jnp.inf, cost)
 
-    def choose(leaf: Array) -> Array:
-        axis = leaf.ndim - cost.ndim
-        return jnp.take_along_axis(leaf, jnp.expand_dims(index, range(axis + 1)), axis, mode="clip").squeeze(axis)
+    def entry(index: Any) -> Any:
+        return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, index, a.ndim - cost.ndim, False), (options, cost))
 
-    return stored(jax.tree.map(choose, options))
+    if not on_cpu():
+        index = cost.argmin(0)
+        return jax.tree.map(
+            lambda a: jnp.take_along_axis(a, jnp.expand_dims(index, range(a.ndim - index.ndim)), -cost.ndim).squeeze(
+                -cost.ndim
+            ),
+            options,
+        )
+
+    def keep_better(index: Array, best: Any) -> Any:
+        other = entry(index)
+        return jax.tree.map(lambda a, b: jnp.where(other[1] < best[1], a, b), other, best)
+
+    # On a CPU this loop is three times as fast as `argmin` and a gather.
+    return lax.fori_loop(1, len(cost), keep_better, entry(0))[0]
 
 
 def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Array) -> Any:

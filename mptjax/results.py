@@ -1,9 +1,10 @@
 """What the solvers return."""
 
+import dataclasses
 import enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import equinox as eqx
+import jax
 import numpy as np
 
 from mptjax.arrays import Numeric, is_traced, namespace
@@ -64,7 +65,9 @@ class Fault(NamedTuple):
         return f"{self.kind}: {' and '.join(self.channels)}{self.detail}"
 
 
-class Poses(eqx.Module):
+# Plain dataclasses, because building an Equinox module takes a fifth of a call on one frame.
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Poses:
     """The fields that `Fit` and `Track` share. Each has shape (..., frames, ·), in SI units.
 
     A frame with no answer holds NaN. `covariance` is 6 × 6, position first; `chi_square` is not reduced.
@@ -79,10 +82,10 @@ class Poses(eqx.Module):
     chi_square: Numeric | None
     dof: Numeric | None
     status: Numeric
-    noise: Noise | None = eqx.field(default=None, kw_only=True)
-    background: Numeric | None = eqx.field(default=None, kw_only=True)
-    unfitted_background: Numeric = eqx.field(default=False, kw_only=True)
-    faults: tuple[Fault, ...] = eqx.field(default=(), kw_only=True, static=True)
+    noise: Noise | None = dataclasses.field(default=None, kw_only=True)
+    background: Numeric | None = dataclasses.field(default=None, kw_only=True)
+    unfitted_background: Numeric = dataclasses.field(default=False, kw_only=True)
+    faults: tuple[Fault, ...] = dataclasses.field(default=(), kw_only=True, metadata={"static": True})
 
     @property
     def ok(self) -> Numeric:
@@ -137,12 +140,14 @@ class Poses(eqx.Module):
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Fit(Poses):
     """Poses found frame by frame."""
 
-    __repr__ = Poses.__repr__
 
-
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Track(Poses):
     """A trajectory: poses with `times` (s), `velocity` (m/s), `angular_velocity` (rad/s) and standard errors.
 
@@ -157,5 +162,3 @@ class Track(Poses):
 
     def columns(self) -> dict[str, np.ndarray]:
         return {"t_s": np.broadcast_to(self.times, self.status.shape).ravel()} | super().columns()
-
-    __repr__ = Poses.__repr__

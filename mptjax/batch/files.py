@@ -43,7 +43,7 @@ def track_files(
     recordings: Iterable[PathLike],
     rig: Rig,
     folder: PathLike,
-    settings: Settings = Settings(),  # noqa: B008 (immutable)
+    settings: Settings = Settings(),
     *,
     format: str = "csv",
     client: Any = None,

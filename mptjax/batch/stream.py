@@ -50,11 +50,7 @@ class Settings(NamedTuple):
 
 
 def track_file(
-    recording: PathLike,
-    rig: Rig,
-    output: PathLike,
-    settings: Settings = Settings(),
-    show: Show | None = None,  # noqa: B008
+    recording: PathLike, rig: Rig, output: PathLike, settings: Settings = Settings(), show: Show | None = None
 ) -> Summary:
     """Track a `recording` of any length into the file `output`, in bounded memory. `show` is told of the progress."""
     settings.check()

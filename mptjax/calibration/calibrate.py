@@ -59,7 +59,7 @@ def calibrate(
     readings: Float[ArrayLike, "... channels"],
     reference: tuple[Any, Any] | None = None,
     *,
-    priors: Priors = Priors(),  # noqa: B008
+    priors: Priors = Priors(),
 ) -> Calibration:
     """Fit the rig, as drawn, to `readings` (T) of one magnet in many poses.
 

@@ -86,7 +86,7 @@ def training_step(network: Callable[[Parameters, Array], Array], optimiser: Any,
 def train(
     kind: str,
     source: Examples | Scenario | Rig | str = "paper",
-    schedule: Schedule = Schedule(),  # noqa: B008 (immutable)
+    schedule: Schedule = Schedule(),
     *,
     seed: int = 0,
     checkpoint: PathLike | None = None,

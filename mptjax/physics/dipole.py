@@ -4,12 +4,15 @@ Apart from `dipole_field`, vectors have their three components on the first axis
 the factor μ₀/4π is left to the caller, who usually works in scaled units.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from mptjax.arrays import as_vectors, dot, namespace
 from mptjax.errors import InputError
+from mptjax.lanes import stored
 
 MU0_OVER_4PI = 9.999999998679672e-8
 """μ₀/4π in T·m/A (CODATA 2022)."""
@@ -33,15 +36,14 @@ def moment_behind(offset: Float[Array, "3 ..."], b: Float[Array, "3 ..."]) -> Fl
 
 
 def response(
-    offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."], axis: Float[Array, "3 ..."]
+    offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."], axis: Float[Array, "3 ..."], weight: Any = 1.0
 ) -> tuple[Float[Array, "..."], Float[Array, "3 ..."], Float[Array, "3 ..."]]:
-    """`axis`·`field`, and its gradients with respect to the magnet's position and its moment."""
-    inverse = _inverse_length(offset)
-    n = offset * inverse
-    an, mn, am = dot(axis, n), dot(moment, n), dot(axis, moment)
-    cubed = inverse * inverse * inverse
-    by_position = -3 * cubed * inverse * (axis * mn + moment * an + n * (am - 5 * an * mn))
-    return (3 * an * mn - am) * cubed, by_position, (3 * an * n - axis) * cubed
+    """`weight`·`axis`·`field`, and its gradients with respect to the magnet's position and its moment."""
+    inverse = stored(_inverse_length(offset))
+    n = stored(offset * inverse)
+    an, mn, am, size = stored((dot(axis, n), dot(moment, n), dot(axis, moment), weight * inverse**3))
+    by_position = -3 * inverse * size * (axis * mn + moment * an + n * (am - 5 * an * mn))
+    return (3 * an * mn - am) * size, by_position, (3 * an * n - axis) * size
 
 
 def dipole_field(

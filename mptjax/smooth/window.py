@@ -16,7 +16,7 @@ from mptjax.smooth.path import Path, Rates, moved, rates, shifted
 from mptjax.smooth.prior import Prior, by_coordinate, first_prior, typical, updated
 from mptjax.smooth.riccati import Posterior, smooth_linear
 from mptjax.solve.model import Conditions, Frames, Model, prepare
-from mptjax.solve.newton import whitened
+from mptjax.solve.newton import linearised
 
 PASSES = 8
 CALIBRATION = 0.95
@@ -139,13 +139,14 @@ def _linearise(model: Model, frames: Frames, pose: Array, tangents: Array, ancho
     only if it is `anchored`: then it fits a pose of its own, and the path is what has to move.
     """
     scaled = jnp.concatenate([pose[:3], pose[3:] * frames.strength])
-    rows = stored(whitened(model, frames._replace(strength=None), scaled))
-    squares, present = rows[6] ** 2, frames.weights.reshape(rows[6].shape) > 0
+    rows = linearised(model, frames._replace(strength=None), scaled)
+    squares, present = rows.residual[0] ** 2, frames.weights.reshape(rows.residual.shape[1:]) > 0
     spread = jnp.exp(total(jnp.log(1 + squares)) / jnp.maximum(frames.used, 1)) / 1.7
     keep = 1 / (1 + jnp.minimum(squares / (SPIKE**2 * jnp.maximum(spread, 1)), 1e4) ** 3)
     keep = stored(keep * jnp.where(anchored, 1, 1 / (1 + jnp.minimum(spread / 20, 1e4) ** 3)))
-    turns = [dot(rows[3:6], tangent[:, None]) * frames.strength for tangent in tangents]
-    normal = gram(stored(jnp.stack([*rows[:3], *turns, rows[6]]) * jnp.sqrt(keep)))[:5]
+    turns = jnp.stack([dot(rows.by_moment, tangent[:, None]) * frames.strength for tangent in tangents])
+    root = stored(jnp.sqrt(keep))
+    normal = gram(*stored([block * root for block in (rows.by_position, turns, rows.residual)]))[:5]
     # The faint pull towards staying put keeps a window with no data finite.
     return (
         normal + jnp.pad(1e-3 * identity(5, normal), ((0, 0), (0, 1), (0, 0))),

@@ -16,7 +16,7 @@ from mptjax.solve.quick import quick_block
 from mptjax.solve.search import search_block
 from mptjax.solve.verdict import Rows, is_sparse, report
 
-ATTEMPTS = 3
+ATTEMPTS = 4
 
 
 def fit_recordings(
@@ -37,25 +37,22 @@ def fit_recordings(
 def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool) -> Rows:
     if is_sparse(model):
         return map_blocks(search_block, model, rows, min(size, 1024))
-    length = len(rows[0])
 
     def attempt(state: tuple[Any, Any]) -> tuple[Any, Any]:
-        number, (results, again, doubtful) = state
-        return number + 1, redo_rows(quick_block, (model, number), rows, size, again, (results, again, doubtful))
+        number, found = state
+        return number + 1, redo_rows(quick_block, (model, number), rows, size, found[1], found)
 
     first = np.int32(0)
-    if is_traced(model, rows):
-        # Starting from blank results puts one copy of the solver in the trace, not two.
+    if traced := is_traced(model, rows):
+        # Starting from blank results, all marked to be tried, puts one copy of the solver in the trace and not two.
         shapes = jax.eval_shape(lambda: map_blocks(quick_block, (model, first), rows, size))
-        blank = jax.tree.map(lambda a: jnp.ones(a.shape, a.dtype), shapes)
-        size = min(size, max(8, 1 << (length - 1).bit_length()))
-        _, (results, _, doubtful) = lax.while_loop(lambda s: s[0] < ATTEMPTS, attempt, (first, blank))
+        state = (first, jax.tree.map(lambda a: jnp.ones(a.shape, a.dtype), shapes))
     else:
         state = (first + 1, map_blocks(quick_block, (model, first), rows, size))
-        _, (results, _, doubtful) = repeat_while(lambda s: s[0] < ATTEMPTS and s[1][1].any(), attempt, state, False)
-    if not thorough:
+    _, (results, _, doubtful) = repeat_while(lambda s: (s[0] < ATTEMPTS) & s[1][1].any(), attempt, state, traced)
+    if not thorough or (not traced and not doubtful.any()):
         return results
-    return redo_rows(search_block, model, rows, max(8, size // 32), doubtful, results)
+    return redo_rows(search_block, model, rows, max(8, size // 64), doubtful, results)
 
 
 _differentiable = jax.custom_jvp(_fit, nondiff_argnums=(2, 3))

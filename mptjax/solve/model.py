@@ -121,7 +121,7 @@ def model_of(rig: Rig, dtype: np.dtype) -> Model:
     if is_traced(leaves):
         _check_counts(rig)
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), _build(rig))
-    contents = tuple((np.shape(leaf), np.asarray(leaf, np.float64).tobytes()) for leaf in leaves)
+    contents = tuple((array.shape, array.tobytes()) for array in (np.asarray(leaf, float) for leaf in leaves))
     return _remembered(structure, contents, dtype)
 
 

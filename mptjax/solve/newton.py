@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot
-from mptjax.lanes import diagonal, gram, identity, sweep, total
+from mptjax.lanes import diagonal, gram, identity, stored, sweep, total
 from mptjax.physics.dipole import response
 from mptjax.solve.model import Frames, Model
 
@@ -34,21 +34,43 @@ def tolerance(dtype: Any) -> float:
     return 0.1 if dtype == jnp.float32 else 1e-8
 
 
+def lands(model: Model, solution: Solution) -> Array:
+    """Whether the solution's step is short enough to end within a small part of a standard error of the minimum.
+
+    What a Gauss-Newton step leaves is of the order of its own length times that length over the nearest sensor's distance.
+    """
+    reach = dot(solution.step[:3], solution.step[:3]) / model.nearest_sensor(solution.pose[:3]) ** 2
+    return (solution.gain < 0.5 * solution.remaining) & (solution.gain * reach < 5e-4)
+
+
 def direction(pose: Pose) -> Float[Array, "3 lanes"]:
     return pose[3:] * lax.rsqrt(dot(pose[3:], pose[3:]) + 1e-30)
 
 
-def whitened(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Float[Array, "7 channels lanes"]:
-    """The weighted Jacobian, with the weighted residual as a seventh row.
+class Linearised(NamedTuple):
+    """The weighted Jacobian's rows for the position and for the moment, and the weighted residual."""
 
-    With a known strength and `hold`, the moment can only turn.
-    """
+    by_position: Float[Array, "3 channels lanes"]
+    by_moment: Float[Array, "3 channels lanes"]
+    residual: Float[Array, "1 channels lanes"]
+
+    @property
+    def jacobian(self) -> Float[Array, "6 channels lanes"]:
+        return jnp.concatenate([self.by_position, self.by_moment])
+
+    @property
+    def chi_square(self) -> Float[Array, " lanes"]:
+        return total(self.residual[0] ** 2)
+
+
+def linearised(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Linearised:
+    """The field equations at `pose`. With a known strength and `hold`, the moment can only turn."""
     position, moment = pose[:3, None, None], pose[3:, None, None]
-    predicted, by_position, by_moment = response(model.sensors - position, moment, model.axes)
+    predicted, by_position, by_moment = response(model.sensors - position, moment, model.axes, frames.weights)
     if frames.strength is not None:
         by_moment -= hold * moment * (predicted / (dot(moment, moment) + 1e-30))
-    rows = jnp.concatenate([by_position, by_moment, (frames.values - predicted)[None]]) * frames.weights
-    return rows.reshape(7, -1, pose.shape[-1])
+    blocks = stored((by_position, by_moment, (frames.values * frames.weights - predicted)[None]))
+    return Linearised(*(block.reshape(len(block), -1, pose.shape[-1]) for block in blocks))
 
 
 def pinned(normal: Array, frames: Frames, pose: Pose, hold: Any = True) -> tuple[Array, Array]:
@@ -63,7 +85,7 @@ def pinned(normal: Array, frames: Frames, pose: Pose, hold: Any = True) -> tuple
 
 def normal_equations(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Float[Array, "7 7 lanes"]:
     """[[JᵀJ, Jᵀr], [rᵀJ, χ²]]."""
-    return gram(whitened(model, frames, pose, hold))
+    return gram(*linearised(model, frames, pose, hold))
 
 
 def solved(frames: Frames, pose: Pose, normal: Array, hold: Any = True) -> Solution:
@@ -123,8 +145,8 @@ def _implicit_derivative(primals: tuple[Model, Frames, Pose], tangents: tuple[An
     pose = stationary(model, frames, pose)
 
     def slope(model: Model, frames: Frames, free: Pose) -> Pose:
-        rows = whitened(model, frames, with_strength(frames, free))
-        return -jnp.sum(rows[:6] * rows[6], 1)
+        rows = linearised(model, frames, with_strength(frames, free))
+        return -jnp.sum(rows.jacobian * rows.residual, 1)
 
     # The exact Hessian, not JᵀJ: they differ by the residual, and most where it matters, near a singular pose.
     basis = jnp.broadcast_to(jnp.eye(6, dtype=pose.dtype)[..., None], (6, *pose.shape))

@@ -16,7 +16,7 @@ from mptjax.lanes import diagonal, map_tiles, sweep, tile_size, total
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import checked
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, model_of, prepare
-from mptjax.solve.newton import advance, normal_equations, stationary, whitened
+from mptjax.solve.newton import advance, linearised, normal_equations, stationary
 from mptjax.solve.roots import STARTS, pair_starts
 
 SOLUTIONS = 6
@@ -86,8 +86,7 @@ def likeliest_starts(model: Model, frames: Frames) -> Float[Array, "6 4 lanes"]:
     """The four distinct roots or near-roots that fit best. With one channel missing they are only starts."""
     starts = in_pair_frame(model, frames, pair_starts)
     wide = each_start(frames._replace(weights=frames.even, strength=None), STARTS)
-    residual = whitened(model, wide, starts.reshape(6, -1))[6]
-    misfit = total(residual * residual).reshape(STARTS, -1)
+    misfit = linearised(model, wide, starts.reshape(6, -1)).chi_square.reshape(STARTS, -1)
     return lowest(starts, jnp.where(repeats(starts[:3], misfit, 0.02), 1e3 + misfit, misfit), 4)
 
 

@@ -16,7 +16,7 @@ from mptjax.lanes import map_selected, on_cpu, pick, quadratic, tile_size, total
 from mptjax.results import Status, flag
 from mptjax.solve.beta import follow
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, prepare
-from mptjax.solve.newton import Pose, Solution, direction, normal_equations, solved, stationary, whitened
+from mptjax.solve.newton import Pose, Solution, direction, linearised, normal_equations, solved, stationary
 from mptjax.solve.pair import in_pair_frame, likeliest_starts
 from mptjax.solve.search import candidates, has_rival
 from mptjax.solve.verdict import WIDE, Rows, doubts, outside
@@ -104,8 +104,7 @@ def _restricted(model: Model, frames: Frames, pair: Array) -> tuple[Model, Frame
 
 
 def _misfit(model: Model, frames: Frames, pose: Pose) -> Array:
-    residual = whitened(model, frames, pose)[6]
-    return jnp.clip(jnp.nan_to_num(total(residual * residual), nan=1e12), 0, 1e12)
+    return jnp.clip(jnp.nan_to_num(linearised(model, frames, pose).chi_square, nan=1e12), 0, 1e12)
 
 
 def _disagreement(model: Model, now: _Evidence, solution: Solution) -> Array:

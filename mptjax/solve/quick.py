@@ -8,11 +8,11 @@ from jaxtyping import Array
 from mptjax.arrays import dot
 from mptjax.lanes import map_tiles, tile_size
 from mptjax.solve.model import ANYWHERE, Conditions, Model, prepare
-from mptjax.solve.newton import Solution, advance, normal_equations, solved, tolerance, with_strength
+from mptjax.solve.newton import Solution, advance, lands, normal_equations, solved, tolerance, with_strength
 from mptjax.solve.start import Grid, best_points, coarse_grid
 from mptjax.solve.verdict import SAFE_DOF, WIDE, Rows, doubts, report
 
-EVEN_STEPS, FIRST_STEPS = 2, 3
+EVEN_STEPS, FIRST_STEPS = 2, 2
 """The steps with even weights, and then with the true ones, in the first attempt. Later attempts take more."""
 
 
@@ -20,7 +20,9 @@ EVEN_STEPS, FIRST_STEPS = 2, 3
 def quick_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions], count: Array) -> tuple[Rows, Array, Array]:
     model, attempt = shared
     grid = coarse_grid(model, attempt)
-    steps = EVEN_STEPS + jnp.where(attempt == 0, FIRST_STEPS, 14) + (3 if rows[0].dtype == jnp.float64 else 0)
+    steps = (
+        EVEN_STEPS + jnp.where(attempt < 2, FIRST_STEPS + 3 * attempt, 14) + (4 if rows[0].dtype == jnp.float64 else 0)
+    )
     return map_tiles(lambda part: _quick(model, grid, steps, *part), rows, tile_size(*rows[0].shape), count)
 
 
@@ -37,8 +39,10 @@ def _quick(
         pose = jnp.where(done, last.pose, with_strength(frames, advance(model, last.pose, last.step), exact))
         weighted = frames._replace(weights=jnp.where(exact, frames.weights, frames.even))
         solution = solved(frames, pose, normal_equations(model, weighted, pose, exact), exact)
-        gain = jnp.where(exact, solution.gain, jnp.inf)
-        return count + 1, unusable | (gain < tolerance(pose.dtype)), solution
+        done = solution.gain < tolerance(pose.dtype)
+        if pose.dtype == jnp.float32:
+            done |= lands(model, solution)
+        return count + 1, unusable | (exact & done), solution
 
     start = jnp.where(unusable, ANYWHERE, best_points(grid, frames)[:, 0])
     zeros = jnp.zeros_like(start)

@@ -13,7 +13,7 @@ from mptjax.arrays import dot
 from mptjax.lanes import diagonal, map_tiles, pick, quadratic, tile_size, total
 from mptjax.results import Status, flag
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, prepare
-from mptjax.solve.newton import Pose, Solution, advance, descend, solved, whitened, with_strength
+from mptjax.solve.newton import Pose, Solution, advance, descend, linearised, solved, with_strength
 from mptjax.solve.pair import likeliest_starts
 from mptjax.solve.start import Grid, best_points, fine_grid
 from mptjax.solve.verdict import RIVAL, RIVALLED, Rows, doubts, is_sparse, outside, report
@@ -103,7 +103,7 @@ def _bend(model: Model, frames: Frames, solution: Solution) -> Array:
     column = pick(covariance[:, :3], -diagonal(covariance)[:3])
     along = column * lax.rsqrt(total(abs(column[:3]), jnp.maximum) + 1e-30)
     along = advance(model, solution.pose, along) - solution.pose
-    here, there = (whitened(model, frames, with_strength(frames, p)) for p in (solution.pose, solution.pose + along))
-    curvature = there[6] - here[6] + total(here[:6] * along[:, None])
-    shift = 2.5 * total(covariance * jnp.sum(here[:6] * curvature, 1)[:, None])
+    here, there = (linearised(model, frames, with_strength(frames, p)) for p in (solution.pose, solution.pose + along))
+    curvature = there.residual - here.residual + total(here.jacobian * along[:, None])
+    shift = 2.5 * total(covariance * jnp.sum(here.jacobian * curvature, 1)[:, None])
     return jnp.nan_to_num(shift[:, None] * shift)

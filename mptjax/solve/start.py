@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot, matmul
-from mptjax.lanes import pick
+from mptjax.lanes import pick, stored, total
 from mptjax.physics.dipole import field
 from mptjax.rig.volume import Box, Volume
 from mptjax.solve.model import Frames, Model
@@ -25,7 +25,7 @@ class Grid(NamedTuple):
 
     points: Array
     responses: Float[Array, "rows channels"]
-    products: Float[Array, "rows channels"]
+    products: Float[Array, "rows slots sensors"]
 
 
 def spread_points(count: int) -> np.ndarray:
@@ -40,9 +40,9 @@ def _region(model: Model) -> Volume:
 def coarse_grid(model: Model, attempt: Array) -> Grid:
     """One group of points over the volume, or around the sensors if there is none; new ones for each attempt."""
     lattice = np.indices((3, 3, 3)).reshape(3, -1).T
-    shifts = np.concatenate([0.47 + 0.06 * spread_points(27)[None], spread_points(54).reshape(2, 27, 3)])
-    fractions = jnp.asarray((lattice + shifts) / 3, model.length.dtype)[attempt % 3]
-    return _grid(model, _region(model).place(fractions[:, None]))
+    shifts = np.concatenate([0.47 + 0.06 * spread_points(27)[None], spread_points(81).reshape(3, 27, 3)])
+    fractions = jnp.asarray((lattice + shifts) / 3, model.length.dtype)[attempt]
+    return _grid(model, _region(model).place(fractions[:, None]), by_sensor=True)
 
 
 def fine_grid(model: Model) -> Grid:
@@ -55,35 +55,33 @@ def fine_grid(model: Model) -> Grid:
     return _grid(model, jnp.concatenate([inside, outward * 0.4 * 20 ** radius[..., None]], 1))
 
 
-def _grid(model: Model, points: Array) -> Grid:
+def _grid(model: Model, points: Array, by_sensor: bool = False) -> Grid:
+    """`by_sensor` costs a third as much, but takes a missing channel of a working sensor for a reading of zero."""
     points = jnp.moveaxis(points, -1, 0).astype(model.length.dtype)
     offset = model.sensors[:, None, ..., 0] - points.reshape(3, -1, 1, 1)
     # The dipole tensor is symmetric: a channel's response to the moment is the field of its axis.
-    responses = field(offset, model.axes[:, None, ..., 0]).reshape(3, offset.shape[1], -1)
-    responses = jnp.clip(jnp.nan_to_num(responses), -1e5, 1e5)
+    responses = jnp.clip(jnp.nan_to_num(field(offset, model.axes[:, None, ..., 0])), -1e5, 1e5)
     products = jnp.concatenate([responses[i] * responses[j] for i, j in _PAIRS])
-    return Grid(points, responses.reshape(-1, responses.shape[-1]), products)
+    if by_sensor:
+        products = products.sum(1, keepdims=True)
+    return Grid(points, responses.reshape(3 * offset.shape[1], -1), products)
 
 
 def best_points(grid: Grid, frames: Frames) -> Float[Array, "6 groups lanes"]:
     """The pose in each group that explains most of each frame."""
-    lanes = frames.values.shape[-1]
-    weight = (frames.even**2).reshape(-1, lanes)
+    weight, lanes = frames.even**2, frames.values.shape[-1]
     shape = (*grid.points.shape[1:], lanes)
-    b = matmul(grid.responses, weight * frames.values.reshape(-1, lanes)).reshape(3, *shape)
-    normal = matmul(grid.products, weight).reshape(6, *shape)
-
-    def best_moment(normal: Array, b: Array) -> Array:
-        xx, yy, zz, yz, xz, xy = normal / (normal[0] + normal[1] + normal[2] + 1e-20)
-        xx, yy, zz = xx + 1e-5, yy + 1e-5, zz + 1e-5
-        cofactors = (
-            (yy * zz - yz * yz, yz * xz - xy * zz, xy * yz - yy * xz),
-            (yz * xz - xy * zz, xx * zz - xz * xz, xy * xz - xx * yz),
-            (xy * yz - yy * xz, xy * xz - xx * yz, xx * yy - xy * xy),
-        )
-        divisor = dot((xx, xy, xz), cofactors[0]) * (normal[0] + normal[1] + normal[2] + 1e-20)
-        return [dot(row, b) / divisor for row in cofactors]
-
-    points = jnp.broadcast_to(grid.points[..., None], b.shape)
-    point, normal, b = pick((points, normal, b), -dot(best_moment(normal, b), b))
-    return jnp.concatenate([point, jnp.stack(best_moment(normal, b))])
+    b = matmul(grid.responses, (weight * frames.values).reshape(-1, lanes)).reshape(3, *shape)
+    if grid.products.shape[1] < len(weight):
+        weight = total(weight, jnp.maximum)
+    normal = matmul(grid.products.reshape(len(grid.products), -1), weight.reshape(-1, lanes)).reshape(6, *shape)
+    inverse = stored(1 / (normal[0] + normal[1] + normal[2] + 1e-20))
+    xx, yy, zz, yz, xz, xy = (normal[i] * inverse + 1e-5 * (i < 3) for i in range(6))
+    cofactors = (
+        (yy * zz - yz * yz, yz * xz - xy * zz, xy * yz - yy * xz),
+        (yz * xz - xy * zz, xx * zz - xz * xz, xy * xz - xx * yz),
+        (xy * yz - yy * xz, xy * xz - xx * yz, xx * yy - xy * xy),
+    )
+    factor = stored(inverse / dot((xx, xy, xz), cofactors[0]))
+    moment = stored(jnp.stack([dot(row, b) * factor for row in cofactors]))
+    return jnp.concatenate(pick((jnp.broadcast_to(grid.points[..., None], b.shape), moment), -dot(moment, b)))

@@ -10,7 +10,7 @@ from mptjax.arrays import Numeric, dot, namespace
 from mptjax.lanes import quadratic, total
 from mptjax.results import Status, flag
 from mptjax.solve.model import Frames, Model, in_si
-from mptjax.solve.newton import Solution, with_strength
+from mptjax.solve.newton import Solution, lands, with_strength
 
 RIVAL = 16.0
 """Another pose whose chi-square is within this of the best makes the frame ambiguous (odds of 3,000 to 1)."""
@@ -65,7 +65,7 @@ def doubts(model: Model, frames: Frames, tolerance: Array, solution: Solution) -
         poor |= solution.remaining > UNEXPLAINED**2 * total(total((frames.values * frames.weights) ** 2))
     spread = covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
     status = (
-        flag(~(solution.gain < 0.5 + 1e-3 * solution.chi_square), Status.NOT_CONVERGED)
+        flag(~(solution.gain < 0.5 + 1e-3 * solution.chi_square) & ~lands(model, solution), Status.NOT_CONVERGED)
         | flag(poor, Status.POOR_FIT)
         | flag(~(spread < (WIDE * model.nearest_sensor(pose[:3])) ** 2), Status.AMBIGUOUS)
         | flag(outside(model, pose[:3], covariance) > WALL**2, Status.OUTSIDE_VOLUME)

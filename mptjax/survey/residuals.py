@@ -12,7 +12,7 @@ from mptjax.arrays import Numeric, namespace
 from mptjax.blocks import map_blocks
 from mptjax.lanes import gram, map_tiles, sweep_with_determinant, tile_size, total
 from mptjax.solve.model import Conditions, Model, from_si, prepare
-from mptjax.solve.newton import pinned, whitened
+from mptjax.solve.newton import linearised, pinned
 
 
 class Sample(NamedTuple):
@@ -63,11 +63,11 @@ def _block(model: Model, rows: Sample, count: Array) -> Residuals:
 def _tile(model: Model, sample: Sample) -> Residuals:
     frames = prepare(model, sample.readings, sample.conditions)
     pose = from_si(model, frames, sample.position, sample.moment)
-    rows = whitened(model, frames, pose)
-    weights = frames.weights.reshape(rows.shape[1:])
+    rows = linearised(model, frames, pose)
+    weights = frames.weights.reshape(rows.residual.shape[1:])
     uniform = model.axes.reshape(3, -1, 1) * (weights / frames.scale)
-    predicted = frames.values.reshape(weights.shape) * weights - rows[6]
-    normal = gram(jnp.concatenate([rows[:6], uniform, predicted[None], rows[6:]]))
+    predicted = frames.values.reshape(weights.shape) * weights - rows.residual
+    normal = gram(rows.jacobian, jnp.concatenate([uniform, predicted, rows.residual]))
     swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose)[0], 6)
     log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1)))
     return Residuals(
@@ -76,5 +76,7 @@ def _tile(model: Model, sample: Sample) -> Residuals:
         log_determinant - 2 * log_weights,
         frames.scale,
         frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
-        abs(model.unslotted(rows[6].reshape(frames.values.shape))).T,
+        abs(
+            model.unslotted((rows.residual - total(rows.jacobian * swept[:6, 10, None])).reshape(frames.values.shape))
+        ).T,
     )

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot, perpendiculars, unit
-from mptjax.lanes import diagonal, identity, inner, product, stored, total
+from mptjax.lanes import diagonal, identity, inners, product, stored, total
 from mptjax.physics.dipole import MU0_OVER_4PI, response
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
@@ -55,12 +55,12 @@ def covariance(
 def _orthonormalised(rows: Float[Array, "n channels lanes"]) -> tuple[Array, Array]:
     """Q and L⁻¹, where `rows` = L·Q and Q has orthonormal rows (modified Gram-Schmidt)."""
     count, channels, lanes = rows.shape
-    sizes = inner(rows, rows, 1)
+    (sizes,) = inners([(rows, rows)], 1)
     groups = jnp.concatenate([jnp.broadcast_to(total(part), part.shape) for part in (sizes[:3], sizes[3:])])
     rest = jnp.concatenate([rows, jnp.broadcast_to(identity(count, rows), (count, count, lanes))], 1)
     done = []
     for floor in jnp.finfo(rows.dtype).eps ** 2 * groups + 1e-20:
-        overlaps = inner(rest[:, :channels], rest[:1, :channels], 1)
+        (overlaps,) = inners([(rest[:, :channels], rest[:1, :channels])], 1)
         inverse = stored(lax.rsqrt(overlaps[0] + floor))
         done.append(rest[0] * inverse)
         rest = stored(rest[1:] - (overlaps[1:] * inverse**2)[:, None] * rest[0])
