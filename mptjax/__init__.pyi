@@ -13,7 +13,6 @@ from .design.layout import Layout as Layout
 from .design.layout import optimise_layout as optimise_layout
 from .design.layout import sensor_sweep as sensor_sweep
 from .errors import InputError as InputError
-from .faults.diagnosis import diagnose as diagnose
 from .io.recording import load_recording as load_recording
 from .io.rig_file import load_rig as load_rig
 from .io.rig_file import save_rig as save_rig
@@ -21,6 +20,7 @@ from .io.save import save_recording as save_recording
 from .io.save import save_track as save_track
 from .io.track_file import load_track as load_track
 from .physics.dipole import dipole_field as dipole_field
+from .pipelines.diagnose import diagnose as diagnose
 from .pipelines.hybrid import track_hybrid as track_hybrid
 from .pipelines.locate import locate as locate
 from .pipelines.pairs import locate_pairs as locate_pairs
@@ -44,6 +44,11 @@ from .simulation.scenario import scenario as scenario
 from .simulation.scenario import simulate as simulate
 from .solve.pair import PairSolutions as PairSolutions
 from .solve.pair import solve_pair as solve_pair
+from .training.examples import Examples as Examples
+from .training.examples import simulated_examples as simulated_examples
+from .training.loop import PAPER_RECIPE as PAPER_RECIPE
+from .training.loop import Schedule as Schedule
+from .training.loop import train as train
 from .uncertainty.bounds import error_bound as error_bound
 from .uncertainty.bounds import error_gain as error_gain
 from .uncertainty.bounds import sensitivity as sensitivity

@@ -1,6 +1,7 @@
 """Running a jitted function over any number of rows, with few compilations and every core."""
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,15 @@ def block_size(rows: int, values_per_row: int) -> int:
     return largest if on_cpu() or rows > 1 << 13 else min(largest, 1 << 13)
 
 
+call_block: Callable[..., Any] = operator.call
+"""How a concrete block is handed to its function. The command line puts its cache of traces here."""
+
+
+def split_options(function: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A function, or a `partial` with keywords, in a form that can key a cache."""
+    return getattr(function, "func", function), tuple(getattr(function, "keywords", {}).items())
+
+
 def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) -> Any:
     """`function(shared, block of rows, count)` over all `rows`, a pytree with one leading axis.
 
@@ -67,26 +77,25 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
         return _map_traced(function, shared, rows, length, size)
     leaves = [np.asarray(leaf) for leaf in leaves]
     if length > size and (devices := jax.local_device_count()) > 1:
-        options = tuple(getattr(function, "keywords", {}).items())
-        function, size = _on_every_device(getattr(function, "func", function), options), size * devices
+        function, size = _on_every_device(*split_options(function)), size * devices
 
     def compute(start: int) -> Any:
         block = structure.unflatten([_padded(leaf[start : start + size], size) for leaf in leaves])
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
-            return function(shared, block, np.int32(min(size, length - start)))
+            return call_block(function, shared, block, np.int32(min(size, length - start)))
 
+    # The first block also compiles, and shows the results' shapes.
+    first, layout = jax.tree.flatten(compute(0))
     if length <= size:
-        found, layout = jax.tree.flatten(compute(0))
-        return layout.unflatten([np.asarray(a)[:length].copy() for a in found])
-    shapes = jax.eval_shape(function, shared, jax.tree.map(lambda a: _like(a, size), rows), np.int32(0))
-    results = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), shapes)
+        return layout.unflatten([np.asarray(part)[:length].copy() for part in first])
+    results = [np.empty((length, *part.shape[1:]), part.dtype) for part in first]
 
     def store(start: int) -> None:
-        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(compute(start)), strict=True):
+        for whole, part in zip(results, jax.tree.leaves(compute(start)) if start else first, strict=True):
             whole[start : start + size] = np.asarray(part)[: length - start]
 
     in_parallel(store, range(0, length, size))
-    return results
+    return layout.unflatten(results)
 
 
 @functools.lru_cache(64)
@@ -125,10 +134,6 @@ def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, s
 
 def _power_of_two(rows: int) -> int:
     return max(8, 1 << (rows - 1).bit_length())
-
-
-def _like(array: Any, size: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((size, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
 
 
 def _padded(array: np.ndarray, size: int) -> np.ndarray:

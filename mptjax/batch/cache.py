@@ -1,17 +1,72 @@
-"""Keeping compiled code between runs."""
+"""Keeping compiled code between runs.
+
+JAX's own cache saves the compiling, but not the tracing and lowering before it, which take longer than a small
+file's whole solve. So the solvers' traces are kept beside it, through `jax.export`.
+"""
 
 import contextlib
+import functools
+import hashlib
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
 
+from mptjax import blocks
+from mptjax.errors import InputError
+from mptjax.io.atomic import atomically
+from mptjax.smooth.branches import Chosen, Options
+from mptjax.smooth.window import Smoothed
+from mptjax.solve.verdict import Rows
+from mptjax.survey.residuals import Residuals
 
-def use_compilation_cache() -> None:
-    """Turn on JAX's cache in the user's cache folder, unless JAX_COMPILATION_CACHE_DIR names another."""
+for _result in (Chosen, Options, Residuals, Rows, Smoothed):
+    jax.export.register_namedtuple_serialization(_result, serialized_name=f"mptjax.{_result.__name__}")
+
+
+def use_compilation_cache(traces: bool = False) -> None:
+    """Turn on JAX's cache, in the user's cache folder unless JAX_COMPILATION_CACHE_DIR names another."""
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     if jax.config.jax_compilation_cache_dir is None:
         with contextlib.suppress(OSError):  # a read-only home only costs time
             folder = platformdirs.user_cache_dir("mptjax", ensure_exists=True)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", folder)
+    if traces and jax.config.jax_compilation_cache_dir and jax.config.jax_enable_compilation_cache:
+        blocks.call_block = _call_kept
+
+
+def _call_kept(function: Callable[..., Any], *arguments: Any) -> Any:
+    plain, options = blocks.split_options(function)
+    if "<locals>" in plain.__qualname__ or jax.local_device_count() > 1:  # its name would not identify it
+        return function(*arguments)
+    leaves, structure = jax.tree.flatten(arguments)
+    return _kept(plain, options, structure, tuple(jax.typeof(leaf) for leaf in leaves))(*leaves)
+
+
+@functools.cache
+def _kept(function: Any, options: tuple[Any, ...], structure: Any, types: tuple[Any, ...]) -> Callable[..., Any]:
+    identity = (function.__module__, function.__qualname__, options, str(structure), types, _environment())
+    path = Path(jax.config.jax_compilation_cache_dir) / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
+    try:
+        content = bytearray(path.read_bytes())
+        intact = content[:32] == hashlib.sha256(content[32:]).digest()
+    except OSError:
+        intact = False
+    if not intact:
+        flat = jax.jit(lambda *leaves: function(*structure.unflatten(leaves), **dict(options)))
+        content = jax.export.export(flat)(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)).serialize()
+        content = bytearray(hashlib.sha256(content).digest()) + content
+        with contextlib.suppress(InputError, OSError), atomically(path) as partial:
+            partial.write_bytes(content)
+    return jax.jit(jax.export.deserialize(content[32:]).call)
+
+
+@functools.cache
+def _environment() -> tuple[Any, ...]:
+    """All else that a trace depends on."""
+    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
+    return sources.hexdigest(), jax.__version__, jax.default_backend(), jax.config.read("jax_enable_x64")

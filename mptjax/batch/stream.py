@@ -12,11 +12,11 @@ from mptjax.batch.chunks import chunk_frames, chunks, read_ahead
 from mptjax.batch.summary import Summary
 from mptjax.denoise.weights import chosen_weights
 from mptjax.errors import InputError, about
-from mptjax.faults.diagnosis import all_faults
 from mptjax.io.atomic import PathLike, check_output
 from mptjax.io.recording import Part, RecordingReader
 from mptjax.io.save import track_metadata
 from mptjax.io.writer import table_writer
+from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.hybrid import track_hybrid
 from mptjax.pipelines.locate import locate
 from mptjax.pipelines.pairs import locate_pairs

@@ -9,8 +9,8 @@ from jaxtyping import ArrayLike, Float
 from mptjax.arrays import as_vectors
 from mptjax.calibration.adjustment import Adjusted, Observations, adjust, packed, unpacked
 from mptjax.errors import InputError
-from mptjax.faults.diagnosis import diagnose
 from mptjax.faults.naming import lifeless
+from mptjax.pipelines.diagnose import diagnose
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Status
 from mptjax.rig.rig import Rig

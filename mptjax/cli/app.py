@@ -1,6 +1,8 @@
 """The `mptjax` command."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -24,12 +26,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = sys.argv[1:] if arguments is None else arguments
+    own_process, arguments = arguments is None, sys.argv[1:] if arguments is None else arguments
     options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
 
+    if own_process:
+        # Importing and tracing make many lasting objects, and searching them for garbage takes a fifth of a short run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     from mptjax.batch.cache import use_compilation_cache
 
-    use_compilation_cache()
+    use_compilation_cache(traces=own_process and options.run is track.run)
     try:
         return options.run(options) or 0
     except (InputError, OSError, MemoryError) as error:

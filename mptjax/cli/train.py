@@ -33,19 +33,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from mptjax import denoise
+    import mptjax as mpt
     from mptjax.io.atomic import check_output
 
     check_output(options.output, [options.rig, *(path for pair in options.pair or () for path in pair)])
-    schedule = denoise.PAPER_RECIPE if options.preset == "paper" else denoise.Schedule()
+    schedule = mpt.PAPER_RECIPE if options.preset == "paper" else mpt.Schedule()
     schedule = schedule._replace(**{k: v for k in schedule._fields if (v := getattr(options, k, None)) is not None})
     checkpoint = options.output.with_name(options.output.name + ".checkpoint")
     if checkpoint.exists():
         print(f"Resuming from {checkpoint}")
-    weights = denoise.train(
+    weights = mpt.train(
         options.network, _source(options, schedule.trajectories), schedule, seed=options.seed, checkpoint=checkpoint
     )
-    denoise.save_weights(
+    mpt.denoise.save_weights(
         dataclasses.replace(weights, command=shlex.join(["mptjax", *options.arguments])), options.output
     )
     checkpoint.unlink()
@@ -73,9 +73,7 @@ def _source(options: argparse.Namespace, trajectories: int) -> Any:
     else:
         share = max(1, trajectories // len(options.scenario))
         parts = [
-            list(
-                mpt.denoise.simulated_examples(mpt.scenario(name), share, len(options.scenario) * options.seed + index)
-            )
+            list(mpt.simulated_examples(mpt.scenario(name), share, len(options.scenario) * options.seed + index))
             for index, name in enumerate(options.scenario)
         ]
-    return mpt.denoise.Examples(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    return mpt.Examples(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))

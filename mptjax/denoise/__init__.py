@@ -1,4 +1,4 @@
-"""The paper's denoisers: wavelet shrinkage, and the networks with their weights and training.
+"""The paper's denoisers: wavelet shrinkage, and the networks with their weights.
 
 The public names are listed in `__init__.pyi` and load on first use, so that the wavelet needs no Flax.
 """

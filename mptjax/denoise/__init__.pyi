@@ -1,13 +1,8 @@
-from .examples import Examples as Examples
-from .examples import simulated_examples as simulated_examples
 from .networks import CNN as CNN
 from .networks import GRU as GRU
 from .poses import Denoised as Denoised
 from .poses import denoise_poses as denoise_poses
 from .shrinkage import wavelet as wavelet
-from .training import PAPER_RECIPE as PAPER_RECIPE
-from .training import Schedule as Schedule
-from .training import train as train
 from .weights import Weights as Weights
 from .weights import load_weights as load_weights
 from .weights import save_weights as save_weights

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from mptjax import flow, plot
 from mptjax.batch.summary import Summary, in_units
 from mptjax.errors import InputError
-from mptjax.faults.diagnosis import diagnose
 from mptjax.io.atomic import PathLike, atomically
+from mptjax.pipelines.diagnose import diagnose
 from mptjax.plot.common import thinned, usable_frames
 from mptjax.report.view import interactive_view
 from mptjax.results import Track

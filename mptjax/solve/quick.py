@@ -7,13 +7,14 @@ from jaxtyping import Array
 
 from mptjax.arrays import dot
 from mptjax.lanes import map_tiles, tile_size
+from mptjax.results import Status
 from mptjax.solve.model import ANYWHERE, Conditions, Model, prepare
 from mptjax.solve.newton import Solution, advance, lands, normal_equations, solved, tolerance, with_strength
 from mptjax.solve.start import Grid, best_points, coarse_grid
 from mptjax.solve.verdict import SAFE_DOF, WIDE, Rows, doubts, report
 
-EVEN_STEPS, FIRST_STEPS = 2, 2
-"""The steps with even weights, and then with the true ones, in the first attempt. Later attempts take more."""
+EVEN_STEPS, FIRST_STEPS, LONG_STEPS = 2, 2, 14
+"""The steps with even weights, and then with the true ones, in the first attempt and in the last ones."""
 
 
 @jax.jit
@@ -21,7 +22,9 @@ def quick_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions], cou
     model, attempt = shared
     grid = coarse_grid(model, attempt)
     steps = (
-        EVEN_STEPS + jnp.where(attempt < 2, FIRST_STEPS + 3 * attempt, 14) + (4 if rows[0].dtype == jnp.float64 else 0)
+        EVEN_STEPS
+        + jnp.where(attempt < 2, FIRST_STEPS + 3 * attempt, LONG_STEPS)
+        + (4 if rows[0].dtype == jnp.float64 else 0)
     )
     return map_tiles(lambda part: _quick(model, grid, steps, *part), rows, tile_size(*rows[0].shape), count)
 
@@ -53,8 +56,15 @@ def _quick(
     distance = model.nearest_sensor(solution.pose[:3])
     sharp = (spread < (WIDE / 2 * distance) ** 2) & (distance > 0.03)
     provable = (frames.used >= model.unknowns + SAFE_DOF) & ~_mirrored(model)
-    doubtful = ~(done & (status == 0) & sharp & provable) & ~unusable
-    return report(model, frames, solution, status), doubtful & provable & ~(done & (status == 0)), doubtful
+    # Noise alone makes a few good fits just fail their test. If one persists, a search would only find it again.
+    narrowly = (
+        (status == Status.POOR_FIT.value)
+        & (steps >= LONG_STEPS)
+        & (doubts(model, frames, 1.4 * conditions.noise[:, 2], solution) == 0)
+    )
+    settled = done & ((status == 0) | narrowly)
+    doubtful = ~(settled & sharp & provable) & ~unusable
+    return report(model, frames, solution, status), doubtful & provable & ~settled, doubtful
 
 
 def _mirrored(model: Model) -> Array:

@@ -14,7 +14,6 @@ from jaxtyping import Array
 
 from mptjax.arrays import matmul
 from mptjax.blocks import across_devices, cores, in_parallel
-from mptjax.denoise.examples import Examples, inputs_and_targets, simulated_examples
 from mptjax.denoise.kinds import Parameters, check_kind, initial_parameters, run_network
 from mptjax.denoise.weights import Weights, read_tensors, write_tensors
 from mptjax.errors import InputError
@@ -23,6 +22,7 @@ from mptjax.lanes import on_cpu
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
 from mptjax.simulation.scenario import Scenario, scenario
+from mptjax.training.examples import Examples, inputs_and_targets, simulated_examples
 
 
 class Schedule(NamedTuple):

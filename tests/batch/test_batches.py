@@ -1,0 +1,155 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import mptjax as mpt
+from mptjax.batch import stream
+from mptjax.smooth.tiling import STRIDE
+from tests.support import CUBE, ROOT, simulated
+
+FIT = ("--rig", "rig.toml", "--method", "fit", "-o", "out")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Three recordings, two of them named alike, and a rig."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), os.pathsep)
+    truth = simulated("cube", 30_000)
+    for name, part in (("a/run.csv", slice(300)), ("b/run.csv", slice(300, 900)), ("long.npz", slice(None))):
+        mpt.save_recording(name, CUBE, truth.times[part], truth.readings[part])
+    mpt.save_rig(CUBE, "rig.toml")
+    return tmp_path
+
+
+def assert_agree(path, whole):
+    found = mpt.load_track(path)
+    assert np.mean(found.status != whole.status) < 1e-3
+    assert abs((found.position - whole.position) / whole.position_error).max() < 0.1
+
+
+def start(*arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("method", ["smooth", "fit"])
+def test_chunks_agree_with_one_piece(folder, monkeypatch, method):
+    monkeypatch.setattr(stream, "chunk_frames", lambda channels: 20 * STRIDE)
+    times, readings = mpt.load_recording("long.npz", CUBE)
+    assert mpt.track_file("long.npz", CUBE, "track.parquet", mpt.Settings(method)).frames == 30_000
+    assert_agree(
+        "track.parquet", mpt.track(CUBE, readings, times) if method == "smooth" else mpt.locate(CUBE, readings)
+    )
+
+
+def test_a_batch_resumes_and_survives_a_bad_file(folder, run):
+    (folder / "bad.csv").write_text("nothing here\n")
+    status, out, error = run("track", "a/run.csv", "bad.csv", "b/run.csv", *FIT)
+    assert status == 1 and "bad.csv" in error and out.endswith("2 tracked, 1 failed\n")
+    assert {path.name: len(mpt.load_track(path).times) for path in folder.glob("out/*.csv")} == {
+        "a-run-track.csv": 300,
+        "b-run-track.csv": 600,
+    }
+
+    def again(*extra):
+        return run("track", "a/run.csv", "b/run.csv", *FIT, *extra)[1].splitlines()[-1]
+
+    assert again() == "2 skipped"
+    (folder / "a/run.csv").write_text((folder / "a/run.csv").read_text().replace("\n0,", "\n-1,"))
+    assert again() == "1 tracked, 1 skipped"
+    (folder / "out/b-run-track.csv").write_text("damaged")
+    assert again() == "1 skipped, 1 tracked"
+    assert again("--rate", 500) == "2 tracked"
+    mpt.save_rig(CUBE.replace(offset=1e-9), "rig.toml")
+    assert again("--rate", 500) == "2 tracked"
+
+
+def test_later_batches_do_not_take_an_earlier_recordings_output(folder):
+    first, second = (
+        mpt.track_files([name], CUBE, "out", mpt.Settings("fit"))[0] for name in ("a/run.csv", "b/run.csv")
+    )
+    assert first.output != second.output and len(mpt.load_track(first.output).times) == 300
+
+
+def test_after_a_kill_or_a_full_disk_a_rerun_completes(folder, run):
+    command = start("-m", "mptjax", "track", "long.npz", "a/run.csv", *FIT)
+    wait_for(lambda: list(folder.glob("out/.long*.partial")))
+    command.kill()
+    command.communicate()
+    assert not list(folder.glob("out/*.csv"))
+    limited = (
+        "import resource, runpy; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)); runpy.run_module('mptjax')"
+    )
+    command = start(
+        "-c", limited, "track", "long.npz", "a/run.csv", *FIT, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    )
+    assert "long-track.csv: cannot be written" in command.communicate()[1] and command.returncode == 1
+    assert sorted(path.name for path in folder.glob("out/*")) == [".run-track.csv.json", "run-track.csv"]
+    assert run("track", "long.npz", "a/run.csv", *FIT)[1].endswith("1 tracked, 1 skipped\n")
+
+
+def test_several_devices_agree_with_one(folder):
+    script = """
+import jax, numpy as np, mptjax as mpt
+from mptjax import blocks
+from mptjax.training.loop import training_step
+import optax
+rig = mpt.load_rig("rig.toml")
+mpt.track_file("long.npz", rig, "track.parquet")
+assert jax.local_device_count() == 3 and blocks._on_every_device.cache_info().currsize >= 2
+x = np.random.default_rng(0).normal(size=(6, 5, 3)).astype("f")
+assert len(blocks.across_devices(x).sharding.device_set) == 3
+weight, _, loss = training_step(lambda w, a: w * a, optax.sgd(1.0), False)(np.float32(3), optax.sgd(1.0).init(0.0), x, x, 0)
+size = np.sqrt((x**2).mean((1, 2))).mean()
+np.testing.assert_allclose([loss, weight], [2 * size, 3 - size], rtol=1e-5)
+"""
+    subprocess.run(
+        [sys.executable, "-c", script],
+        check=True,
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"},
+    )
+    times, readings = mpt.load_recording("long.npz", CUBE)
+    assert_agree("track.parquet", mpt.track(CUBE, readings, times))
+
+
+def test_a_cluster_finishes_although_a_worker_is_killed(folder, run):
+    distributed = pytest.importorskip("distributed")
+    loopback = (
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "scheduler.json",
+    )
+    worker = ("-m", "distributed.cli.dask_worker", *loopback, "--no-nanny", "--nthreads", "1")
+    processes = [start("-m", "distributed.cli.dask_scheduler", "--port", "0", *loopback), start(*worker)]
+    try:
+        with distributed.Client(scheduler_file="scheduler.json", timeout=60) as client:
+            address = client.scheduler.address
+        processes.append(start("-m", "mptjax", "track", "long.npz", "a/run.csv", *FIT, "--scheduler", address))
+        wait_for(lambda: list(folder.glob("out/.long*.partial")))
+        processes[1].send_signal(signal.SIGKILL)
+        processes.append(start(*worker))
+        assert processes[2].communicate(timeout=180)[0].endswith("2 tracked\n")
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+    assert_agree("out/long-track.csv", mpt.locate(CUBE, mpt.load_recording("long.npz", CUBE).readings))
+    assert not list(folder.glob("out/*.partial"))

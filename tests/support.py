@@ -1,0 +1,87 @@
+"""Rigs, data and an independent forward model for the tests."""
+
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import mptjax as mpt
+from mptjax.io.rig_file import in_lab_units
+
+ROOT = Path(__file__).parents[1]
+MEASURED = ROOT.parent / "shared" / "data" / "zju"
+needs_measured = pytest.mark.skipif(not MEASURED.is_dir(), reason="the measured recordings are not here")
+
+CUBE, PAPER = in_lab_units(mpt.scenario("cube").rig), mpt.scenario("paper").rig
+EARTH = np.array([2e-5, 0, 4.6e-5])
+
+
+def dipole(position, moment, points):
+    """The textbook formula in NumPy."""
+    offset = points - np.asarray(position, float)[..., None, :]
+    distance = np.linalg.norm(offset, axis=-1, keepdims=True)
+    moment = np.asarray(moment, float)[..., None, :]
+    return 0.9999999998679672e-7 * (
+        3 * offset * np.sum(offset * moment, -1, keepdims=True) / distance**5 - moment / distance**3
+    )
+
+
+def readings_of(rig, position, moment, seed=None):
+    """Readings by `dipole`, with the rig's noise if there is a seed."""
+    clean = np.sum(dipole(position, moment, rig.positions)[..., rig.sensor_of_channel, :] * rig.axes, -1) + rig.offset
+    if seed is None:
+        return clean
+    return clean + np.hypot(rig.noise.absolute, rig.noise.relative * clean) * np.random.default_rng(seed).normal(
+        size=clean.shape
+    )
+
+
+def poses(count, seed, low=0.01, high=0.09, strength=0.05):
+    random = np.random.default_rng([seed, 1])
+    moment = random.normal(size=(count, 3))
+    return random.uniform(low, high, (count, 3)), strength * moment / np.linalg.norm(moment, axis=1, keepdims=True)
+
+
+@functools.cache
+def simulated(name, frames=500, recordings=None):
+    return jax.device_get(mpt.scenario(name).simulate(frames, seed=404, recordings=recordings))
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.sum(np.square(errors, dtype=float), -1)))
+
+
+def mahalanobis(result, position):
+    error = np.asarray(result.position - position, float)
+    return np.einsum(
+        "...i,...i", error, np.linalg.solve(result.covariance[..., :3, :3].astype(float), error[..., None])[..., 0]
+    )
+
+
+def assert_gradient(function, argument, step, rtol=1e-4):
+    """The gradient agrees with a central difference along a random direction."""
+    direction = jax.tree.map(lambda a: np.random.default_rng(0).normal(size=np.shape(a)), argument)
+    value_and_grad = jax.jit(jax.value_and_grad(function))
+    ahead, behind = (
+        value_and_grad(jax.tree.map(lambda a, d, s=s: a + s * d, argument, direction))[0] for s in (step, -step)
+    )
+    slope = sum(
+        np.sum(g * d)
+        for g, d in zip(
+            *map(
+                jax.tree.leaves,
+                (value_and_grad(jax.tree.map(lambda a, d: a + 0 * d, argument, direction))[1], direction),
+            ),
+            strict=True,
+        )
+    )
+    assert slope != 0
+    np.testing.assert_allclose(slope, (ahead - behind) / (2 * step), rtol=rtol)
+
+
+def assert_lowers_for_accelerators(function, *arguments):
+    text = jax.export.export(jax.jit(function), platforms=("cuda", "tpu"))(*arguments).mlir_module()
+    assert "callback" not in text
+    assert "lapack" not in text
