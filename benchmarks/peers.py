@@ -7,6 +7,12 @@ from scipy.optimize import least_squares
 K = 1e-7
 
 
+def field(sensors, position, moment):
+    d, m = sensors - position[..., None, :], moment[..., None, :]
+    r2 = np.einsum("...i,...i", d, d)[..., None]
+    return K * (3 * d * np.einsum("...i,...i", d, m)[..., None] / r2 - m) / (r2 * np.sqrt(r2))
+
+
 def field_and_jacobian(sensors, position, moment):
     """Readings (..., channels) in T, and their derivatives (..., channels, 6)."""
     d, m = sensors - position[..., None, :], moment[..., None, :]

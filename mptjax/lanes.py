@@ -30,7 +30,8 @@ def tile_size(frames: int, channels: int, starts: int = 1) -> int:
 
 def stored(value: Any) -> Any:
     """`value`, computed once. XLA otherwise repeats cheap-looking work, such as a transpose, in each consumer."""
-    return lax.optimization_barrier(value) if is_traced(value) else value
+    # Leaf by leaf: a barrier around constants and variables together cannot be differentiated in reverse.
+    return jax.tree.map(lambda leaf: lax.optimization_barrier(leaf) if is_traced(leaf) else leaf, value)
 
 
 def identity(size: int, like: Array) -> Array:

@@ -114,9 +114,16 @@ def _collisions(run: Run, threshold: float) -> dict[str, np.ndarray]:
     )
     before, after = np.maximum(at - back, first), np.minimum(at + ahead, last - 1)
     change = velocity[after] - velocity[before]
-    significance = np.linalg.norm(change, axis=-1) / np.sqrt(np.mean(error[after] ** 2 + error[before] ** 2, -1))
-    around = [sharpness[(at + side * k * REACH).clip(first + 2, last - 3)] for side in (-1, 1) for k in (1, 2)]
-    sudden = (significance > threshold) & (sharpness[at] > 3 * np.sort(around, 0)[1])
+    edges = [(at + k * REACH).clip(first, last - 1) for k in (-3, -2, -1, 1, 2, 3)]
+    slopes = [
+        (velocity[edges[i + 1]] - velocity[edges[i]])
+        / np.maximum(run.times[edges[i + 1]] - run.times[edges[i]], run.tick)[:, None]
+        for i in (0, 1, 3, 4)
+    ]
+    steady = np.median(slopes, 0)
+    excess = change - steady * (run.times[after] - run.times[before])[:, None]
+    significance = np.linalg.norm(excess, axis=-1) / np.sqrt(np.mean(error[after] ** 2 + error[before] ** 2, -1))
+    sudden = (significance > threshold) & (sharpness[at] > 3 * np.linalg.norm(steady, axis=-1))
     found = {"frame": run.frames[at], "time": run.times[at], "position": run.get("position")[at]}
     return {
         name: values[sudden]

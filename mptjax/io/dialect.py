@@ -82,7 +82,7 @@ def sniff(path: Path, head: str) -> Dialect:
         raise InputError(
             f"{path}, row {n}: {cell!r} has a comma where other numbers have a point; use one decimal mark"
         )
-    filled = max(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in data)
+    filled = max(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in data if len(row) == width)
     header, names = _header(lines[: first - 1], separator, filled, width)
     if header is not None:
         # Rows between the header and the first full one are frames too, however few numbers they hold.

@@ -42,7 +42,8 @@ def split_unit(header: str) -> tuple[str, str | None]:
     if len(header) > 200:
         return header, None
     if match := _BRACKETED.fullmatch(header.strip()):
-        return match[1], (match[2] or match[3] or "").strip() or None
+        unit, (name, suffix) = (match[2] or match[3] or "").strip() or None, split_unit(match[1])
+        return (name if unit and suffix and _plain(unit) == _plain(suffix) else match[1]), unit
     if (match := _SUFFIXED.fullmatch(header.strip())) and is_unit(match[2]):
         return match[1], match[2]
     return header.strip(), None

@@ -37,5 +37,5 @@ def thinned(frames: int, most: int) -> slice:
 
 
 def literal(text: str) -> str:
-    """A user's name, safe from matplotlib's maths."""
-    return text.replace("$", r"\$")
+    """A user's name, short enough for a label and safe from matplotlib's maths."""
+    return (text if len(text) <= 20 else f"{text[:12]}…{text[-7:]}").replace("$", r"\$")

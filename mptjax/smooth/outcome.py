@@ -76,7 +76,7 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     spread = covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
     fed = (smoothed.kept > 4.5) & (smoothed.kept > 0.6 * smoothed.used)
     fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, 4.5)
-    contested = False if fits is None else fits.status & RIVALLED > 0
+    contested = jnp.array(False) if fits is None else fits.status & RIVALLED > 0
     held = context.enclosed | (context.near & ~contested)
     measured = held & fed & fitting
     bridged = ~measured & context.enclosed & (spread < BRIDGE**2)

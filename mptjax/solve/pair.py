@@ -139,8 +139,10 @@ def _search(model: Model, frames: Frames) -> tuple[Array, Array, Array]:
     pose = starts.reshape(6, -1)
     _, pose, chi_square = lax.fori_loop(0, 4 if single else 5, polish, (pose, pose, jnp.full_like(pose[0], jnp.inf)))
     normal = normal_equations(model, wide, pose)
-    inflation = total(-diagonal(sweep(normal, 6))[:6] * diagonal(normal)[:6], jnp.maximum)
-    singular = ~(inflation < 0.2 / jnp.finfo(pose.dtype).eps)
+    # The weights are those of rounding, so this is how far rounding alone can move the position.
+    variances = -diagonal(sweep(normal, 6))[:6]
+    lost = total(variances * diagonal(normal)[:6], jnp.maximum) > 0.2 / jnp.finfo(pose.dtype).eps
+    singular = lost | ~(total(variances[:3]) < (1e-2 if single else 1e-4) ** 2)
     pose, chi_square, singular = (a.reshape(*a.shape[:-1], STARTS, -1) for a in (pose, chi_square, singular))
     repeated = repeats(pose[:3], chi_square, 1e-3 if single else 1e-6)
     valid = (chi_square < 1) & ~repeated & (frames.used == 6)

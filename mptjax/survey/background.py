@@ -48,7 +48,7 @@ def between_knots(knots: Float[Array, "recordings knots n"], share: Float[Array,
     place = xp.atleast_2d(share)[..., None] * (knots.shape[1] - 1)
     index = xp.minimum(place.astype(np.int32), knots.shape[1] - 2)
     before, after = (xp.take_along_axis(knots, index + step, 1) for step in (0, 1))
-    return before + (after - before) * (place - index).astype(knots.dtype)
+    return before + (after - before) * (place - index).astype(before.dtype)
 
 
 @functools.cache

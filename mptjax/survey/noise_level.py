@@ -13,7 +13,7 @@ from mptjax.survey.residuals import Residuals
 from mptjax.survey.sampling import Recordings
 from mptjax.survey.statistics import median, quantile, variance_factor
 
-RATIOS = np.array([0, 0.1, 0.25, 0.6, 1.5, 4, 12, 300])
+RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
 """The trial sizes of the relative noise at a typical reading, over the absolute noise."""
 EVIDENCE = 16.0
 """The gain in −2 log likelihood that relative noise must show before it is believed."""

@@ -30,7 +30,8 @@ def folder(tmp_path, monkeypatch):
 def assert_agree(path, whole):
     found = mpt.load_track(path)
     assert np.mean(found.status != whole.status) < 1e-3
-    assert abs((found.position - whole.position) / whole.position_error).max() < 0.1
+    difference = (found.position - whole.position) / whole.position_error
+    assert abs(difference).max() < 0.25 and difference.std() < 0.03
 
 
 def start(*arguments, **options):
@@ -146,7 +147,8 @@ def test_a_cluster_finishes_although_a_worker_is_killed(folder, run):
         wait_for(lambda: list(folder.glob("out/.long*.partial")))
         processes[1].send_signal(signal.SIGKILL)
         processes.append(start(*worker))
-        assert processes[2].communicate(timeout=180)[0].endswith("2 tracked\n")
+        out, error = processes[2].communicate(timeout=180)
+        assert out.endswith("2 tracked\n"), error
     finally:
         for process in processes:
             process.kill()

@@ -58,7 +58,7 @@ def other_motions():
     yield pytest.param(*poses(len(TIMES), 0), 1.01, id="independent")
 
 
-@pytest.mark.parametrize(("position", "moment", "share"), other_motions())
+@pytest.mark.parametrize(("position", "moment", "share"), list(other_motions()))
 @pytest.mark.parametrize("rig", [CUBE, PAPER], ids=["cube", "paper"])
 def test_is_never_worse_than_single_frames(rig, position, moment, share):
     readings, blind = readings_of(rig, position, moment, seed=0), rig.replace(noise=None)
