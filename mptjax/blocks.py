@@ -80,14 +80,14 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
         function, size = _on_every_device(*split_options(function)), size * devices
 
     def compute(start: int) -> Any:
-        block = structure.unflatten([_padded(leaf[start : start + size], size) for leaf in leaves])
+        block = jax.tree.unflatten(structure, [_padded(leaf[start : start + size], size) for leaf in leaves])
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
             return call_block(function, shared, block, np.int32(min(size, length - start)))
 
     # The first block also compiles, and shows the results' shapes.
     first, layout = jax.tree.flatten(compute(0))
     if length <= size:
-        return layout.unflatten([np.asarray(part)[:length].copy() for part in first])
+        return jax.tree.unflatten(layout, [np.asarray(part)[:length].copy() for part in first])
     results = [np.empty((length, *part.shape[1:]), part.dtype) for part in first]
 
     def store(start: int) -> None:
@@ -95,7 +95,7 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
             whole[start : start + size] = np.asarray(part)[: length - start]
 
     in_parallel(store, range(0, length, size))
-    return layout.unflatten(results)
+    return jax.tree.unflatten(layout, results)
 
 
 @functools.lru_cache(64)
@@ -116,8 +116,10 @@ def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
     leaves, structure = jax.tree.flatten(series)
     xp, shape = namespace(leaves), tuple(max(leaf.shape[axis] for leaf in leaves) for axis in (0, 1))
     whole = (leaf if leaf.shape[:2] == shape else xp.broadcast_to(leaf, shape + leaf.shape[2:]) for leaf in leaves)
-    leaves, structure = jax.tree.flatten(function(structure.unflatten(a.reshape(-1, *a.shape[2:]) for a in whole)))
-    return structure.unflatten(a.reshape(shape + a.shape[1:]) for a in leaves)
+    leaves, structure = jax.tree.flatten(
+        function(jax.tree.unflatten(structure, [a.reshape(-1, *a.shape[2:]) for a in whole]))
+    )
+    return jax.tree.unflatten(structure, [a.reshape(shape + a.shape[1:]) for a in leaves])
 
 
 def redo_rows(function: Callable[..., Any], shared: Any, rows: Any, size: int, selected: Any, results: Any) -> Any:

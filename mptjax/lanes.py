@@ -97,7 +97,7 @@ def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
     floors = _pivot_floors(matrix[:count])
     marks = np.eye(count, len(matrix), dtype=matrix.dtype).reshape(count, -1, *[1] * (matrix.ndim - 2))
 
-    def eliminate(matrix: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def eliminate(matrix: Array, step: Any) -> tuple[Array, Array]:
         k, mark, floor = step
         row = lax.dynamic_index_in_dim(matrix, k, keepdims=False)
         pivot = jnp.maximum(lax.dynamic_index_in_dim(row, k, keepdims=False), floor)
@@ -113,7 +113,7 @@ def whiten(matrix: Float[Array, "n n ..."], columns: Float[Array, "n m ..."]) ->
     count = len(matrix)
     later = np.triu(np.ones((count, count), matrix.dtype), 1).reshape(count, count, *[1] * (matrix.ndim - 2))
 
-    def eliminate(rows: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def eliminate(rows: Array, step: Any) -> tuple[Array, Array]:
         k, below, floor = step
         row = lax.dynamic_index_in_dim(rows, k, keepdims=False)
         row /= jnp.sqrt(jnp.maximum(lax.dynamic_index_in_dim(row, k, keepdims=False), floor))
@@ -162,7 +162,7 @@ def pick(options: Any, cost: Float[Array, "k ..."]) -> Any:
     return lax.fori_loop(1, len(cost), keep_better, entry(0))[0]
 
 
-def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Array) -> Any:
+def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Any) -> Any:
     """Apply `function` to the first `count` of `rows`, a tile at a time. Rows past the last tile give zeros."""
     size = len(jax.tree.leaves(rows)[0])
     if size == tile:

@@ -32,16 +32,20 @@ def chunks(parts: Iterable[Part], size: int) -> Iterator[Chunk]:
     lead = 0
 
     def joined() -> Part:
-        arrays = (np.concatenate(field) for field in list(zip(*held, strict=True))[:3])
-        return Part(*arrays, held[-1].progress) if len(held) > 1 else held[0]
+        times, readings, rows = (np.concatenate(field) for field in list(zip(*held, strict=True))[:3])
+        return Part(times, readings, rows, held[-1].progress)
 
     for part in parts:
         held.append(part)
         while sum(len(p.rows) for p in held) >= lead + size + max(AFTER, size // 8):
             whole, end = joined(), lead + size
-            yield Chunk(Part(*(a[: end + AFTER] for a in whole[:3]), whole.progress), slice(lead, end))
-            held, lead = [Part(*(a[end - BEFORE :] for a in whole[:3]), whole.progress)], BEFORE
+            yield Chunk(_sliced(whole, slice(end + AFTER)), slice(lead, end))
+            held, lead = [_sliced(whole, slice(end - BEFORE, None))], BEFORE
     yield Chunk(joined(), slice(lead, None))
+
+
+def _sliced(part: Part, frames: slice) -> Part:
+    return Part(part.times[frames], part.readings[frames], part.rows[frames], part.progress)
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -110,7 +110,7 @@ def _on_cluster(client: Any, jobs: list[_Job]) -> Iterator[Outcome]:
 
     # Dask reruns the task of a worker that dies.
     futures = {client.submit(_attempt_on_worker, job, pure=False): job for job in jobs}
-    for future in as_completed(futures):
+    for future in as_completed(futures, loop=client.loop):
         try:
             yield future.result()
         except Exception as error:  # the workers kept dying, or the scheduler is gone

@@ -104,7 +104,7 @@ def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed:
 
 
 def _frames(result: Poses, own: slice) -> Poses:
-    per_frame = {
+    per_frame: dict[str, Any] = {
         name: value[own] for name, value in vars(result).items() if isinstance(value, np.ndarray) and value.ndim
     }
     return dataclasses.replace(result, **per_frame)

@@ -138,8 +138,9 @@ def _prior(rig: Rig, position: np.ndarray, priors: Priors, strength: float) -> t
         np.full(rig.channels, priors.offset),
         10.0 if rig.moment is None else priors.strength,
     )
-    known = rig.moment is not None and abs(np.log(rig.moment / strength)) < 0.5
-    return packed(rig.positions, rig.axes, rig.offset, np.log(rig.moment if known else strength)), spread
+    # A stated strength far from the fits' is a slip of the pen or of a unit, and must not pull the gains.
+    expected = strength if rig.moment is None or abs(np.log(rig.moment / strength)) > 0.5 else rig.moment
+    return packed(rig.positions, rig.axes, rig.offset, np.log(expected)), spread
 
 
 def _with_values(rig: Rig, values: np.ndarray) -> Rig:

@@ -41,7 +41,8 @@ def run(options: argparse.Namespace) -> None:
             poses.append(np.hstack(poses_at(reference, recording.times)))
     with about(", ".join(map(str, options.recordings))):
         readings = np.concatenate([recording.readings for recording in recordings])
-        found = mpt.calibrate(rig, readings, tuple(np.hsplit(np.concatenate(poses), 2)) if poses else None)
+        known = np.concatenate(poses or [np.zeros((0, 6))])
+        found = mpt.calibrate(rig, readings, (known[:, :3], known[:, 3:]) if poses else None)
     mpt.save_rig(found.rig, options.output)
 
     measure, errors = (

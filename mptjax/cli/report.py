@@ -19,10 +19,12 @@ def run(options: argparse.Namespace) -> None:
 
     check_output(options.output, [options.track, options.rig, options.recording])
     rig, track, readings = mpt.load_rig(options.rig), mpt.load_track(options.track), None
-    if options.recording and len(readings := mpt.load_recording(options.recording, rig).readings) != len(track.times):
-        raise InputError(
-            f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
-        )
+    if options.recording:
+        readings = mpt.load_recording(options.recording, rig).readings
+        if len(readings) != len(track.times):
+            raise InputError(
+                f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
+            )
     with about(options.track):
         mpt.save_report(track, rig, options.output, readings=readings, title=options.track.name)
     print(f"Wrote {options.output}")

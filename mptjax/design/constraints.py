@@ -26,7 +26,7 @@ class Constraints(NamedTuple):
 
     mount: Mount
     volume: Volume
-    reach: Float[Array, " sensors"]
+    reach: Float[Numeric, " sensors"]
     free: Numeric
     size: Numeric
 

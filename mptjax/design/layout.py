@@ -97,7 +97,7 @@ def optimise_layout(
 
 
 def _check(rig: Rig, poses: Any, starts: int) -> None:
-    needs = {"a [mount]": rig.mount, "its [noise]": rig.noise}
+    needs: dict[str, Any] = {"a [mount]": rig.mount, "its [noise]": rig.noise}
     if poses is None:
         needs |= {"a [volume]": rig.volume, "the magnet's strength ([magnet] moment)": rig.moment}
     if missing := [name for name, value in needs.items() if value is None]:
@@ -108,7 +108,7 @@ def _check(rig: Rig, poses: Any, starts: int) -> None:
         raise InputError(f"starts must be from 1 to 4,096, got {starts}")
 
 
-def _pools(rig: Rig, poses: Any, seed: int, origin: np.ndarray) -> tuple[list[jax.Array], Any, float]:
+def _pools(rig: Rig, poses: Any, seed: int, origin: np.ndarray) -> tuple[list[jax.Array], Any, Any]:
     """Three pools of poses about `origin`, the region that they fill, and the largest strength."""
     volume, count = rig.volume, 3 * POOL * BATCH
     if poses is None:
@@ -130,7 +130,7 @@ def _pools(rig: Rig, poses: Any, seed: int, origin: np.ndarray) -> tuple[list[ja
 def with_sensor_count(rig: Rig, count: int) -> Rig:
     """The rig's fixed sensors, then its free ones, repeated under new names as often as it takes to make `count`."""
     fixed = np.isin(rig.names, () if rig.mount is None else rig.mount.fixed)
-    if count < max(fixed.sum(), 1):
+    if count < max(int(fixed.sum()), 1):
         raise InputError(f"{count} sensors are too few: the mount fixes {fixed.sum()}, and a rig needs at least one")
     order = np.append(np.flatnonzero(fixed), np.resize(np.flatnonzero(~fixed | fixed.all()), count - fixed.sum()))
     spare = (

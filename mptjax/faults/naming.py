@@ -44,7 +44,7 @@ def lasting(rig: Rig, readings: np.ndarray, expected: Prediction, bad: np.ndarra
     return list(dict.fromkeys(faults))
 
 
-def erratic(rig: Rig, readings: np.ndarray, wrong: np.ndarray, channel: int) -> Fault:
+def erratic(rig: Rig, readings: np.ndarray, wrong: np.ndarray, channel: int | np.integer) -> Fault:
     """The fault of a channel that is far off in the frames `wrong`."""
     values, kind = readings[wrong, channel], "far off"
     if np.mean(abs(values) >= np.nanmax(abs(readings[:, channel])) * (1 - 1e-4)) > 0.7 and len(set(values)) <= max(

@@ -61,7 +61,7 @@ class Bench(NamedTuple):
             self.conditions.noise[0, 0, i] * model.unslotted(a)[:, 0]
             for i, a in enumerate((model.absolute, model.relative))
         )
-        variance = noise_variance(absolute * MICROTESLA, relative, readings) + np.sum(
+        variance = noise_variance(absolute * MICROTESLA, relative, readings if model.noise_known else signal) + np.sum(
             jacobian @ fit.covariance * jacobian, -1
         )
         size = np.sqrt(np.add.reduceat(signal**2, np.cumsum((0, *rig.counts[:-1])), 1))[:, rig.sensor_of_channel]

@@ -69,15 +69,15 @@ def residence_times(tracks: Tracks, region: Volume) -> xr.Dataset:
     return _durations(runs, spans)
 
 
-def collisions(tracks: Tracks, *, threshold: float = 4.0) -> xr.Dataset:
+def collisions(tracks: Tracks, *, threshold: float = 4.5) -> xr.Dataset:
     """Sudden changes of velocity by more than `threshold` standard errors, and their `rate` (1/s).
 
     Each event has its `recording`, `frame`, `time`, `position`, `velocity_change` and `significance`. Steady
     acceleration, as in free fall or on a circle, does not count.
     """
     runs = runs_of(tracks, "velocity_error")
-    found = [_collisions(run, threshold) | {"number": number} for number, run in enumerate(runs)]
-    events = {name: np.concatenate([part[name] for part in found]) for name in found[0] if name != "number"}
+    found = [_collisions(run, threshold) for run in runs]
+    events = {name: np.concatenate([part[name] for part in found]) for name in found[0]}
     count, time = len(events["time"]), sum(run.weights[_inner(run)].sum() for run in runs if len(run))
     units = {"time": "s", "position": "m", "velocity_change": "m/s"}
     data: dict[str, Any] = {

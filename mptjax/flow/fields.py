@@ -107,7 +107,7 @@ def rotation_rate(tracks: Tracks, grid: Grid) -> xr.Dataset:
         return [*grid.components(position, spin), np.sqrt(np.einsum("ni,ni->n", spin, spin))]
 
     count, sums = _sums(runs_of(tracks, "angular_velocity"), grid, terms)
-    rate, vector = (jackknife(lambda s, rows=rows: s[rows] / s[0], sums) for rows in (4, slice(1, 4)))
+    rate, vector = jackknife(lambda s: s[4] / s[0], sums), jackknife(lambda s: s[1:4] / s[0], sums)
     return _dataset(
         grid, count, {"component": list(grid.edges)}, rate=(rate, "rad/s"), angular_velocity=(vector, "rad/s")
     )

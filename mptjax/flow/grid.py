@@ -44,7 +44,7 @@ class Grid:
 
     def cells(self, position: np.ndarray) -> np.ndarray:
         """The flat index of each position's cell; the number of cells for one outside."""
-        place = position.T
+        place: Any = position.T
         if self.cylinder is not None:
             u, v, height = self._local(position - self.cylinder.base.astype(position.dtype))
             place = np.sqrt(u * u + v * v), np.arctan2(v, u), height

@@ -20,7 +20,7 @@ def _lags(runs: list[Run], lags: Any) -> np.ndarray:
         if not (given := np.atleast_1d(np.asarray(lags, float))).size or not (np.isfinite(given) & (given >= 0)).all():
             raise InputError(f"lags must be times in seconds, none negative, got {lags}")
         return given
-    longest = max(np.bincount(run.stretch).max() for run in runs if len(run))
+    longest = max(int(np.bincount(run.stretch).max()) for run in runs if len(run))
     return max(run.tick for run in runs) * np.unique(np.append(0, np.geomspace(1, max(longest // 4, 1), 40).round()))
 
 
@@ -77,12 +77,12 @@ def dispersion(tracks: Tracks, lags: tuple[float, float] | None = None) -> xr.Da
     runs = runs_of(tracks := tracks if isinstance(tracks, Track) else list(tracks))
     if lags is None:
         memory = velocity_autocorrelation(tracks).autocorrelation.sum("component", skipna=False)
-        if not len(past := np.flatnonzero((share := (memory / memory[0]).values) < 1 / np.e)):
+        if not len(past := np.flatnonzero((share := (memory / memory[0]).values) < np.exp(-1))):
             raise InputError(
                 "the velocity does not lose its memory within the track, so the motion is not diffusive; give `lags`"
             )
         near = [past[0], past[0] - 1]
-        time, tick = np.interp(1 / np.e, share[near], memory.lag.values[near]), max(run.tick for run in runs)
+        time, tick = np.interp(np.exp(-1), share[near], memory.lag.values[near]), max(run.tick for run in runs)
         lags = (tick * np.ceil(2.5 * time / tick), 2 * tick * np.ceil(2.5 * time / tick))
     if (pair := _lags(runs, lags)).shape != (2,) or pair[0] >= pair[1]:
         raise InputError(f"lags must be two rising times in seconds, got {lags}")

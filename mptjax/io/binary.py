@@ -90,7 +90,7 @@ def open_arrays(path: Path, channels: int | None) -> Table:
         with _reading(path, kind), opener(path) as (arrays, _):
             for start in range(0, frames, step):
                 rows = slice(start, min(start + step, frames))
-                matrix = tables and (arrays[tables[0]][:, rows].T if across else arrays[tables[0]][rows])
+                matrix: Any = tables and (arrays[tables[0]][:, rows].T if across else arrays[tables[0]][rows])
                 columns = {
                     i: _vector(arrays[name], rows) if column is None else matrix[:, column]
                     for i, (name, column) in enumerate(sources)

@@ -1,6 +1,7 @@
 """Reading tracks, and files of reference poses."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -73,12 +74,13 @@ def _status(table: Table, batch: Batch, column: int | None) -> np.ndarray:
     return bits[pc.index_in(text, labels).to_numpy()]
 
 
-def _track(whole: dict[str, np.ndarray]) -> Track:
+def _track(whole: dict[str, Any]) -> Track:
     covariance = None
     if "position_error" in whole:
         covariance = np.full((len(whole["times"]), 6, 6), np.nan, np.float32)
         covariance[:, :3, :3] = whole["position_error"][..., None] ** 2 * np.eye(3, dtype=np.float32)
     lost = ~np.isfinite(whole["position"]).all(-1) & (whole["status"] == 0)
+    rates: dict[str, Any] = {field: whole.get(field) for field in ("velocity", "angular_velocity", *LATER_COLUMNS)}
     return Track(
         position=whole["position"],
         moment=whole.get("moment", np.full_like(whole["position"], np.nan)),
@@ -87,5 +89,5 @@ def _track(whole: dict[str, np.ndarray]) -> Track:
         dof=None,
         status=whole["status"] | lost * np.int32(Status.TOO_FEW_CHANNELS),
         times=whole["times"],
-        **{field: whole.get(field) for field in ("velocity", "angular_velocity", *LATER_COLUMNS)},
+        **rates,
     )

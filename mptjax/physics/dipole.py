@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import as_vectors, dot, namespace
+from mptjax.arrays import Numeric, as_vectors, dot, namespace
 from mptjax.errors import InputError
 from mptjax.lanes import stored
 
@@ -22,22 +22,22 @@ def _inverse_length(offset: Array) -> Array:
     return 1 / namespace(offset).sqrt(dot(offset, offset))
 
 
-def field(offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
+def field(offset: Float[Numeric, "3 ..."], moment: Float[Numeric, "3 ..."]) -> Float[Numeric, "3 ..."]:
     """(3n(m·n) − m)/r³ at `offset` = r·n from the magnet."""
     inverse = _inverse_length(offset)
     n = offset * inverse
     return (3 * dot(moment, n) * n - moment) * inverse**3
 
 
-def moment_behind(offset: Float[Array, "3 ..."], b: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
+def moment_behind(offset: Float[Numeric, "3 ..."], b: Float[Numeric, "3 ..."]) -> Float[Numeric, "3 ..."]:
     """The moment whose `field` at `offset` is `b`."""
     r2 = dot(offset, offset)
     return jnp.sqrt(r2) * (1.5 * offset * dot(offset, b) - r2 * b)
 
 
 def response(
-    offset: Float[Array, "3 ..."], moment: Float[Array, "3 ..."], axis: Float[Array, "3 ..."], weight: Any = 1.0
-) -> tuple[Float[Array, "..."], Float[Array, "3 ..."], Float[Array, "3 ..."]]:
+    offset: Float[Numeric, "3 ..."], moment: Float[Numeric, "3 ..."], axis: Float[Numeric, "3 ..."], weight: Any = 1.0
+) -> tuple[Float[Numeric, "..."], Float[Numeric, "3 ..."], Float[Numeric, "3 ..."]]:
     """`weight`·`axis`·`field`, and its gradients with respect to the magnet's position and its moment."""
     inverse = stored(_inverse_length(offset))
     n = stored(offset * inverse)
@@ -48,7 +48,7 @@ def response(
 
 def dipole_field(
     position: Float[ArrayLike, "... 3"], moment: Float[ArrayLike, "... 3"], points: Float[ArrayLike, "n 3"]
-) -> Float[Array, "... n 3"]:
+) -> Float[Numeric, "... n 3"]:
     """The field (T) at `points` (m) of a dipole at `position` (m) with `moment` (A·m²).
 
     B = μ₀/4π · (3n(m·n) − m)/r³, where r·n runs from the magnet to the point.

@@ -17,7 +17,7 @@ from mptjax.denoise.weights import Weights, chosen_weights
 from mptjax.faults.screening import can_screen, screened
 from mptjax.pipelines.locate import as_recordings
 from mptjax.pipelines.pairs import check_pairs, locate_pairs
-from mptjax.results import Status, Track, flag
+from mptjax.results import Fault, Status, Track, flag
 from mptjax.rig.rig import Rig
 from mptjax.smooth.timing import Timing, checked_times, timing
 from mptjax.solve.model import model_of
@@ -48,7 +48,8 @@ def track_hybrid(
     times = checked_times(times, shape)
     model = model_of(rig, working_dtype(recordings))
     check_pairs(rig)
-    weights, faults = chosen_weights(denoiser, weights), ()
+    weights = chosen_weights(denoiser, weights)
+    faults: tuple[Fault, ...] = ()
     if fused and can_screen(rig, model, recordings):
         recordings, _, faults = screened(rig, model, recordings, block_size(math.prod(shape), rig.channels))
     result = (pipeline if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)

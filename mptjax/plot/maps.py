@@ -58,7 +58,8 @@ def error_map(data: Any, name: str | None = None, ax: Any = None) -> Any:
     if values.ndim != 2 or not len(finite):
         raise InputError("there is nothing to show: the map must be of a plane or a volume, with some finite values")
     # Singular poses would stretch the scale over many decades.
-    limits = LogNorm(*np.quantile(finite, [0.01, 0.99]) * [0.999, 1.001], clip=True)
+    low, high = np.quantile(finite, [0.01, 0.99])
+    limits = LogNorm(0.999 * low, 1.001 * high, clip=True)
     ax = _mesh(axes_or_new(ax), values.clip(max=1e30), name, norm=limits, cmap="viridis")
     ax.set_title(", ".join(f"{dim} = {1e3 * float(values[dim]):.4g} mm" for dim in "xyz" if dim not in values.dims))
     return ax

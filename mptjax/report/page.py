@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -50,6 +51,10 @@ def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None,
         "Rotation rate": flow.rotation_rate,
         "Orientation": flow.orientation_distribution,
     }
+
+    def draw_field(statistic: Any, ax: Any) -> None:
+        plot.flow_field(statistic(track, grid), ax=ax)
+
     quantities = ("position", "orientation", "velocity", "angular_velocity")
     template = resources.files("mptjax.report").joinpath("page.html").read_text("utf-8")
     page = (
@@ -61,20 +66,14 @@ def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None,
             facts=[line.partition(": ")[::2] for line in summary.lines()],
             quality=quality,
             view=interactive_view(track, rig),
-            series=[
-                _panel(q.replace("_", " ").capitalize(), WIDE, lambda ax, q=q: plot.series(track, q, ax))
-                for q in quantities
-            ],
+            series=[_panel(q.replace("_", " ").capitalize(), WIDE, partial(plot.series, track, q)) for q in quantities],
             transport=_transport(track),
-            fields=[
-                _panel(name, SQUARE, lambda ax, f=f: plot.flow_field(f(track, grid), ax=ax))
-                for name, f in fields.items()
-            ]
+            fields=[_panel(name, SQUARE, partial(draw_field, f)) for name, f in fields.items()]
             + [_panel("Spectrum", SQUARE, lambda ax: plot.spectrum(track, ax=ax))],
         )
     )
-    with atomically(path) as partial:
-        partial.write_text(page, "utf-8")
+    with atomically(path) as file:
+        file.write_text(page, "utf-8")
 
 
 def _panel(caption: str, size: tuple[float, float], draw: Callable[[Any], Any]) -> dict[str, Any]:

@@ -40,34 +40,34 @@ class Volume(eqx.Module):
         """Half the sides of the axis-aligned box that holds the region, (3,)."""
 
     @abc.abstractmethod
-    def place(self, fractions: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+    def place(self, fractions: Float[Numeric, "... 3"]) -> Float[Numeric, "... 3"]:
         """Map the unit cube onto the region, so that uniform points stay uniform."""
 
     @abc.abstractmethod
-    def nearest(self, points: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
+    def nearest(self, points: Float[Numeric, "... 3"]) -> Float[Numeric, "... 3"]:
         """The closest points of the region. Points inside stay where they are."""
 
     @abc.abstractmethod
-    def depth(self, points: Float[Array, "... 3"]) -> Float[Array, "..."]:
+    def depth(self, points: Float[Numeric, "... 3"]) -> Float[Numeric, "..."]:
         """The distance to the nearest wall from inside; negative outside."""
 
     @abc.abstractmethod
-    def wall_normals(self, overshoot: Float[Array, "3"]) -> Float[Array, "walls 3"]:
+    def wall_normals(self, overshoot: Float[Numeric, "3"]) -> Float[Numeric, "walls 3"]:
         """The normals of the walls crossed by a point `overshoot` beyond the region; zero for the others."""
 
     @abc.abstractmethod
     def rescaled(self, origin: Numeric, length: Numeric) -> "Volume":
         """The same region in the coordinates (x − origin)/length."""
 
-    def distance(self, points: Float[Array, "... 3"]) -> Float[Array, "..."]:
+    def distance(self, points: Float[Numeric, "... 3"]) -> Float[Numeric, "..."]:
         """How far each point is from the region; zero inside."""
         return norm(points - self.nearest(points))
 
-    def contains(self, points: Float[Array, "... 3"]) -> Array:
+    def contains(self, points: Float[Numeric, "... 3"]) -> Array:
         """Whether each point is inside or on the surface."""
         return self.depth(points) >= 0
 
-    def sample(self, key: Array, shape: tuple[int, ...]) -> Float[Array, "... 3"]:
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Float[Numeric, "... 3"]:
         """Uniform random points."""
         return self.place(jax.random.uniform(key, (*shape, 3)))
 
@@ -91,16 +91,16 @@ class Box(Volume):
     def half_extent(self) -> Numeric:
         return (self.high - self.low) / 2
 
-    def place(self, fractions: Array) -> Array:
+    def place(self, fractions: Numeric) -> Array:
         return self.low + fractions * (self.high - self.low)
 
-    def nearest(self, points: Array) -> Array:
+    def nearest(self, points: Numeric) -> Array:
         return jnp.clip(points, self.low, self.high)
 
-    def depth(self, points: Array) -> Array:
+    def depth(self, points: Numeric) -> Array:
         return jnp.minimum(points - self.low, self.high - points).min(-1)
 
-    def wall_normals(self, overshoot: Array) -> Array:
+    def wall_normals(self, overshoot: Numeric) -> Array:
         return jnp.diag(jnp.sign(overshoot))
 
     def rescaled(self, origin: Numeric, length: Numeric) -> "Box":
@@ -132,32 +132,32 @@ class Cylinder(Volume):
     def half_extent(self) -> Numeric:
         return abs(self.axis) * self.height / 2 + self.radius * abs(1 - self.axis**2) ** 0.5
 
-    def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Array, "... 3"]:
+    def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Numeric, "... 3"]:
         """The point with these cylindrical coordinates."""
         u, v = across_axes(self.axis)
         across = jnp.cos(angle)[..., None] * u + jnp.sin(angle)[..., None] * v
         return self.base + jnp.asarray(radius)[..., None] * across + jnp.asarray(height)[..., None] * self.axis
 
-    def split(self, points: Array) -> tuple[Float[Array, "... 3"], Float[Array, "..."]]:
+    def split(self, points: Numeric) -> tuple[Float[Numeric, "... 3"], Float[Numeric, "..."]]:
         """Each point's offset from the axis, and its height above the base."""
         height = jnp.sum((points - self.base) * self.axis, -1)
         return points - self.base - height[..., None] * self.axis, height
 
-    def place(self, fractions: Array) -> Array:
+    def place(self, fractions: Numeric) -> Array:
         area, turn, rise = jnp.moveaxis(fractions, -1, 0)
         return self.point(self.radius * jnp.sqrt(area), 2 * jnp.pi * turn, self.height * rise)
 
-    def nearest(self, points: Array) -> Array:
+    def nearest(self, points: Numeric) -> Array:
         across, height = self.split(points)
         beyond_wall = 1 - self.radius / jnp.maximum(norm(across), self.radius)
         beyond_end = height - jnp.clip(height, 0, self.height)
         return points - beyond_wall[..., None] * across - beyond_end[..., None] * self.axis
 
-    def depth(self, points: Array) -> Array:
+    def depth(self, points: Numeric) -> Array:
         across, height = self.split(points)
         return jnp.minimum(self.radius - norm(across), jnp.minimum(height, self.height - height))
 
-    def wall_normals(self, overshoot: Array) -> Array:
+    def wall_normals(self, overshoot: Numeric) -> Array:
         along = self.axis * jnp.sum(overshoot * self.axis)
         parts = jnp.stack([along, overshoot - along])
         # On a tilted cylinder, rounding leaves a trace of each part in the other.

@@ -89,7 +89,8 @@ def from_branches(
         strength = strength * model.strength
     rough = None
     if not model.noise_known and frames > 16:
-        rough = noise_from_roughness(model, readings, nominal_noise(model, sample, found.at(share).background))
+        guess = nominal_noise(model, sample, found.at(share).background)
+        rough = noise_from_roughness(model, readings, found.knots.mean(1, keepdims=True), guess)
 
     def refined(readings: Recordings, share: Numeric, pose: Numeric, counted: Numeric) -> tuple[Survey, Numeric]:
         """Better values of the noise and the strength, from residuals about poses that were held to `strength`."""

@@ -5,7 +5,7 @@ and a forward pass applies it. Unlike the banded normal equations in x alone, wh
 power of the smoothing length, this stays accurate in float32 for kicks of any size.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -68,7 +68,7 @@ def smooth_linear(
     nothing = (jnp.zeros_like(normal[0]), jnp.zeros((n, 2 * n + 1, normal.shape[-1]), normal.dtype))
     (first, _), (gains, spreads) = lax.scan(gather, nothing, (normal, kicks, precision, intervals), reverse=True)
 
-    def apply(state: tuple[Array, ...], frame: tuple[Array, ...]) -> tuple[tuple[Array, ...], Posterior]:
+    def apply(state: Any, frame: tuple[Array, ...]) -> tuple[Any, Posterior]:
         (x, v, covariance), (gain, spread, kick, weight, h, share) = state, frame
         new_kick = stored(gain[:, 2 * n] - total(_t(gain[:, :n]) * x[:, None] + _t(gain[:, n : 2 * n]) * v[:, None]))
         response = product(gain[:, : 2 * n], covariance)

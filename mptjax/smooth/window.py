@@ -14,7 +14,7 @@ from mptjax.lanes import gram, identity, on_cpu, stored, total
 from mptjax.smooth.first_path import first_path, strides
 from mptjax.smooth.path import Path, Rates, moved, rates, shifted
 from mptjax.smooth.prior import Prior, by_coordinate, first_prior, typical, updated
-from mptjax.smooth.riccati import Posterior, smooth_linear
+from mptjax.smooth.riccati import smooth_linear
 from mptjax.solve.model import Conditions, Frames, Model, prepare
 from mptjax.solve.newton import linearised
 
@@ -65,14 +65,14 @@ class _Pass(NamedTuple):
     prior: Prior
     chi_square: Array
     kept: Array
-    posterior: Posterior | None
+    posterior: Any
 
 
 @jax.jit
 def smooth_block(model: Model, windows: Windows, count: Array) -> Smoothed:
     """Gauss-Newton on each window, which learns the kicks' variances and spots spikes as it goes."""
     by_frame = jax.tree.map(lambda a: a.swapaxes(0, 1), (windows.readings, windows.conditions))
-    frames = _over_frames(lambda part: prepare(model, *part, partial=True)._replace(even=None), by_frame)
+    frames = _over_frames(lambda part: prepare(model, part[0], part[1], partial=True)._replace(even=None), by_frame)
     intervals, anchored, live = (a.T for a in (windows.intervals, windows.anchored, windows.live))
     intervals = jnp.where(intervals > 0, intervals, 1)
     # Relative noise makes a reading near zero look far more exact than a linear model of the path can honour.
@@ -98,7 +98,7 @@ def smooth_block(model: Model, windows: Windows, count: Array) -> Smoothed:
         return jnp.where(windows.steady.T > 0, windows.steady.T, variance) * spans
 
     @jax.checkpoint
-    def improve(last: _Pass, index: Array) -> tuple[_Pass, None]:
+    def improve(last: _Pass, index: Array) -> tuple[_Pass, Array]:
         found = rates(last.path, intervals)
         linearise = functools.partial(_linearise, model)
         by_frame = (jnp.moveaxis(last.path, -2, 0), jnp.moveaxis(found.tangents, -2, 0), anchored)

@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import is_traced
+from mptjax.arrays import Numeric, is_traced
 from mptjax.blocks import frame_by_frame, map_blocks, redo_rows, repeat_while
+from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Conditions, Model, from_si, prepare
-from mptjax.solve.newton import normal_equations, solved, stationary
+from mptjax.solve.newton import normal_equations, solved
 from mptjax.solve.quick import quick_block
 from mptjax.solve.search import search_block
 from mptjax.solve.verdict import Rows, is_sparse, report
@@ -21,7 +22,7 @@ ATTEMPTS = 4
 
 def fit_recordings(
     model: Model,
-    readings: Float[Array, "recordings frames channels"],
+    readings: Float[Numeric, "recordings frames channels"],
     conditions: Conditions,
     size: int,
     thorough: bool = True,

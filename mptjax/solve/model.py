@@ -33,13 +33,13 @@ ANYWHERE = 3.1
 class Model:
     """Channel arrays are (slots, sensors, 1): every sensor has as many slots as the one with most channels."""
 
-    sensors: Float[Array, "3 1 sensors 1"]
-    axes: Float[Array, "3 slots sensors 1"]
+    sensors: Float[Numeric, "3 1 sensors 1"]
+    axes: Float[Numeric, "3 slots sensors 1"]
     offset: Array
     range: Array
     absolute: Array
     relative: Array
-    strength: Array | None
+    strength: Numeric
     volume: Volume | None
     origin: Array
     length: Array
@@ -59,16 +59,16 @@ class Model:
         """The moment (A·m²) that is one in the model's units."""
         return self.length**3 * (MICROTESLA / MU0_OVER_4PI)
 
-    def slotted(self, readings: Float[Array, "frames channels"]) -> Float[Array, "slots sensors frames"]:
+    def slotted(self, readings: Float[Numeric, "frames channels"]) -> Float[Numeric, "slots sensors frames"]:
         """Readings in the model's layout and unit. An empty slot is NaN."""
         return _slotted(readings.T * (1 / MICROTESLA), self.counts, np.nan)
 
-    def unslotted(self, values: Float[Array, "slots sensors ..."]) -> Float[Array, "channels ..."]:
+    def unslotted(self, values: Float[Numeric, "slots sensors ..."]) -> Float[Numeric, "channels ..."]:
         """Values of the model's slots, in the rig's order of channels."""
         sensor, slot = np.nonzero(np.arange(max(self.counts)) < np.array(self.counts)[:, None])
         return values[slot, sensor]
 
-    def nearest_sensor(self, position: Float[Array, "3 lanes"]) -> Float[Array, " lanes"]:
+    def nearest_sensor(self, position: Float[Numeric, "3 lanes"]) -> Float[Numeric, " lanes"]:
         """The distance to it."""
         return jnp.sqrt(total(total((self.sensors[:, 0] - position[:, None]) ** 2), jnp.minimum))
 
@@ -97,10 +97,10 @@ class Frames(NamedTuple):
 
     values: Array
     weights: Array
-    even: Array
+    even: Numeric
     scale: Array
     used: Array
-    strength: Array | None
+    strength: Numeric
 
 
 def _slotted(values: Numeric, counts: tuple[int, ...], fill: float) -> Numeric:
@@ -195,7 +195,7 @@ def checked_readings(rig: Rig, readings: Any) -> Numeric:
 
 
 def prepare(
-    model: Model, readings: Float[Array, "lanes channels"], conditions: Conditions, partial: bool = False
+    model: Model, readings: Float[Numeric, "lanes channels"], conditions: Conditions, partial: bool = False
 ) -> Frames:
     """Scale and weight the readings, and leave out those that are missing or clipped.
 
@@ -214,7 +214,9 @@ def prepare(
     scale = lax.stop_gradient(jnp.where(silent, 1, (total(jnp.sqrt(jnp.sqrt(power))) / len(power)) ** 2))
     values, power = values / scale, power / scale**2
     absolute, relative, _ = noise / scale
-    variance = noise_variance(absolute * model.absolute, relative * model.relative, raw)
+    # An estimated relative part stands for the error in the magnet's own field, not in any offset under it.
+    level = raw if model.noise_known else values * scale
+    variance = noise_variance(absolute * model.absolute, relative * model.relative, level)
     variance = _within_precision(jnp.where(usable, variance, 0), power)
     usable &= used >= (1 if partial else model.unknowns)
     frames = Frames(
@@ -248,14 +250,14 @@ def each_start(frames: Any, starts: int) -> Any:
     return jax.tree.map(lambda a: jnp.tile(a, starts), frames)
 
 
-def in_si(model: Model, frames: Frames, pose: Array) -> tuple[Float[Array, "lanes 3"], Float[Array, "lanes 3"]]:
+def in_si(model: Model, frames: Frames, pose: Array) -> tuple[Float[Numeric, "lanes 3"], Float[Numeric, "lanes 3"]]:
     """Position (m) and moment (A·m²) of poses (6, lanes); NaN for a frame with too few channels."""
     position, moment = (model.origin + model.length * pose[:3].T, (model.moment_unit * frames.scale * pose[3:]).T)
     known = (frames.used >= model.unknowns)[:, None]
     return jnp.where(known, position, jnp.nan), jnp.where(known, moment, jnp.nan)
 
 
-def from_si(model: Model, frames: Frames, position: Array, moment: Array) -> Float[Array, "6 lanes"]:
+def from_si(model: Model, frames: Frames, position: Array, moment: Array) -> Float[Numeric, "6 lanes"]:
     """The inverse of `in_si`. A missing pose becomes a harmless one."""
     pose = jnp.concatenate(
         [((position - model.origin) / model.length).T, moment.T / (model.moment_unit * frames.scale)]

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot
-from mptjax.lanes import diagonal, gram, identity, stored, sweep, total
+from mptjax.lanes import gram, identity, stored, sweep, total
 from mptjax.physics.dipole import response
 from mptjax.solve.model import Frames, Model
 
@@ -128,33 +127,13 @@ def descend(model: Model, frames: Frames, pose: Pose, iterations: Any, hold: Any
         return (count + 1, active, best, normal, damping, with_strength(frames, advance(model, best, step), hold))
 
     start = with_strength(frames, pose, hold)
-    state = (0, jnp.ones(lanes, bool), start, jnp.zeros((7, 7, lanes), pose.dtype), jnp.full_like(pose[0], 1e-3), start)
+    state: Any = (
+        0,
+        jnp.ones(lanes, bool),
+        start,
+        jnp.zeros((7, 7, lanes), pose.dtype),
+        jnp.full_like(pose[0], 1e-3),
+        start,
+    )
     _, _, pose, normal, _, _ = lax.while_loop(lambda s: (s[0] < iterations) & s[1].any(), iterate, state)
     return pose, normal
-
-
-@jax.custom_jvp
-def stationary(model: Model, frames: Frames, pose: Pose) -> Pose:
-    """`pose`, which must minimise chi-square, with the derivatives that follow from its doing so."""
-    return pose
-
-
-@stationary.defjvp
-def _implicit_derivative(primals: tuple[Model, Frames, Pose], tangents: tuple[Any, ...]) -> tuple[Pose, Pose]:
-    model, frames, pose = primals
-    pose = stationary(model, frames, pose)
-
-    def slope(model: Model, frames: Frames, free: Pose) -> Pose:
-        rows = linearised(model, frames, with_strength(frames, free))
-        return -jnp.sum(rows.jacobian * rows.residual, 1)
-
-    # The exact Hessian, not JᵀJ: they differ by the residual, and most where it matters, near a singular pose.
-    basis = jnp.broadcast_to(jnp.eye(6, dtype=pose.dtype)[..., None], (6, *pose.shape))
-    hessian = jax.vmap(lambda v: jax.jvp(lambda p: slope(model, frames, p), (pose,), (v,))[1])(basis)
-    hessian = (hessian + hessian.swapaxes(0, 1)) / 2
-    hessian = pinned(hessian, frames, pose)[0]
-    probe = diagonal(sweep(lax.stop_gradient(hessian), 6)) * diagonal(hessian)
-    regular = jnp.all((probe < 0) & (probe > -0.5 / jnp.finfo(pose.dtype).eps), 0)
-    inverse = jnp.where(regular, sweep(jnp.where(regular, hessian, identity(6, hessian)), 6), 0)
-    push = jax.jvp(lambda m, f: slope(m, f, pose), (model, frames), tangents[:2])[1]
-    return pose, jax.jvp(with_strength, (frames, pose), (tangents[1], total(inverse * push[:, None])))[1]

@@ -15,8 +15,9 @@ from mptjax.errors import InputError
 from mptjax.lanes import diagonal, map_tiles, sweep, tile_size, total
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import checked
+from mptjax.solve.implicit import stationary
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, model_of, prepare
-from mptjax.solve.newton import advance, linearised, normal_equations, stationary
+from mptjax.solve.newton import advance, linearised, normal_equations
 from mptjax.solve.roots import STARTS, pair_starts
 
 SOLUTIONS = 6
@@ -119,7 +120,11 @@ def _solve_block(model: Model, rows: Array, count: Array) -> PairSolutions:
     )
     frames = each_start(prepared(model, rows), SOLUTIONS)
     # The relative misfit: weights at the limit of precision would overflow in the derivative.
-    pose = stationary(model, frames._replace(weights=frames.even), poses.T.reshape(6, -1))
+    pose = poses.T.reshape(6, -1)
+    exact = (valid & ~singular).T.ravel()
+    pose = jnp.where(
+        exact, stationary(model, frames._replace(weights=frames.even), jnp.where(exact, pose, ANYWHERE)), pose
+    )
     position, moment = (v.reshape(SOLUTIONS, -1, 3).swapaxes(0, 1) for v in in_si(model, frames, pose))
     return PairSolutions(position, moment, valid, singular)
 
@@ -129,7 +134,7 @@ def _search(model: Model, frames: Frames) -> tuple[Array, Array, Array]:
     starts = in_pair_frame(model, frames, pair_starts)
     wide = each_start(frames, STARTS)
 
-    def polish(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def polish(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         pose, best, least = state
         normal = normal_equations(model, wide, pose)
         better = normal[6, 6] < least

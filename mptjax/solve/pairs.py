@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ from mptjax.arrays import Numeric, dot
 from mptjax.lanes import map_selected, on_cpu, pick, quadratic, tile_size, total
 from mptjax.results import Status, flag
 from mptjax.solve.beta import follow
+from mptjax.solve.implicit import polished, stationary
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, prepare
-from mptjax.solve.newton import Pose, Solution, direction, linearised, normal_equations, solved, stationary
+from mptjax.solve.newton import Pose, Solution, direction, linearised, normal_equations, solved
 from mptjax.solve.pair import in_pair_frame, likeliest_starts
 from mptjax.solve.search import candidates, has_rival
 from mptjax.solve.verdict import WIDE, Rows, doubts, outside
@@ -66,11 +67,14 @@ def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> R
     frames = prepare(model, rows.readings, rows.conditions)
     strength = rows.strength / (model.moment_unit * frames.scale)
 
-    def add(sums: tuple[Array, ...], pair: Array) -> tuple[tuple[Array, ...], None]:
+    def add(sums: Any, pair: Any) -> tuple[Any, None]:
         two, their = _restricted(model, frames, pair)
         evidence = _Evidence(frames, their, strength, _mean(*sums[:2]))
         choice = _follow_runs(*lax.stop_gradient((model, two, evidence)))
-        pose = stationary(two, their, choice.pose.T)
+        pose = choice.pose.T
+        if pose.dtype == jnp.float64:  # in float32 the gain would be lost in rounding
+            pose = polished(*lax.stop_gradient((two, their)), pose)
+        pose = stationary(two, their, pose)
         weight = (their.used == 6).astype(pose.dtype)
         if weighted and not model.is_pair:
             weight /= (1 + _misfit(model, frames, pose) / jnp.maximum(frames.used, 1)) ** 2
@@ -157,11 +161,14 @@ def _restart(model: Model, two: Model, rows: tuple[_Choice, _Evidence], count: A
     previous, now = rows[0], jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), rows[1])
     hints = jnp.stack([previous.pose.T, now.consensus], 1)
     solutions, normals, cost = candidates(
-        two, now.pair, jnp.concatenate([likeliest_starts(two, now.pair), hints], 1), steps=20
+        two,
+        now.pair,
+        jnp.concatenate([likeliest_starts(two, now.pair), hints], 1),
+        steps=20 if hints.dtype == jnp.float32 else 60,
     )
     flat = jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), solutions)
     cost += _disagreement(model, each_start(now, len(cost)), flat).reshape(cost.shape)
     # Continuity breaks ties, but counts for nothing where the readings have shown themselves to be exact.
     jump = jnp.minimum(_stride(two, solutions.pose, previous.pose.T), 8) * jnp.clip(100 * previous.cost, 0, 1)
     best, normal, least = pick((solutions.pose, normals, cost), cost + jump)
-    return _Choice(best.T, least, has_rival(solutions.pose, cost, best, normal, 1.0))
+    return _Choice(best.T, least, has_rival(solutions.pose, cost, best, normal))

@@ -1,5 +1,7 @@
 """The quick attempt: one start and a few Gauss-Newton steps, which settle nearly every frame."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -49,7 +51,7 @@ def _quick(
 
     start = jnp.where(unusable, ANYWHERE, best_points(grid, frames)[:, 0])
     zeros = jnp.zeros_like(start)
-    state = (0, unusable, Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0]))
+    state: Any = (0, unusable, Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0]))
     _, done, solution = lax.while_loop(lambda s: (s[0] < steps) & ~s[1].all(), iterate, state)
     status = doubts(model, frames, conditions.noise[:, 2], solution)
     spread = solution.covariance[0, 0] + solution.covariance[1, 1] + solution.covariance[2, 2]

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot
+from mptjax.arrays import Numeric, dot
 from mptjax.lanes import total
 from mptjax.solve.planar import TINY, Vector, planar_position, pose_at, turned
 
@@ -66,7 +66,7 @@ def pair_starts(b0: Float[Array, "3 lanes"], b1: Float[Array, "3 lanes"]) -> Flo
     centre, width = 1 - (1 - cosine) / 100, (1 - cosine) / 15 + 3e-4
     first, last = (jnp.arcsinh((end - centre) / width) for end in (0.999 * 2 ** (-1 / 3), 1.001 * 2 ** (1 / 3)))
 
-    def sample(index: Array) -> Array:
+    def sample(index: Numeric) -> Array:
         growth = jnp.exp(first + (last - first) * index / (SAMPLES - 1))
         return centre + width * (growth - 1 / growth) / 2
 

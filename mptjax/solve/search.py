@@ -27,7 +27,7 @@ def search_block(model: Model, rows: tuple[Array, Conditions], count: Array) -> 
 def over_search_tiles(function: Callable[..., Any], model: Model, rows: tuple[Any, ...], count: Array) -> Any:
     """`function(model, grid, *tile of rows)`, in tiles sized for the many starts of a search."""
     grid = None if model.is_pair else fine_grid(model)
-    tile = tile_size(*rows[0].shape, 4 if model.is_pair else 16)
+    tile = tile_size(len(rows[0]), sum(model.counts), 4 if model.is_pair else 16)
     return map_tiles(lambda part: function(model, grid, *part), rows, tile, count)
 
 
@@ -69,10 +69,10 @@ def candidates(
     return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], starts.shape[1], -1), (solution, normal, cost))
 
 
-def has_rival(poses: Array, cost: Array, best: Pose, normal: Array, tolerance: Any) -> Array:
+def has_rival(poses: Array, cost: Array, best: Pose, normal: Array) -> Array:
     """Whether any of `poses` is about as good as the `best`, yet beyond what its error ellipsoid accounts for."""
     apart = quadratic(normal[:6, :6, None], poses - best[:, None]) > 2 * RIVAL
-    return total(apart & (cost < cost.min(0) + RIVAL * jnp.maximum(tolerance, 1)), jnp.logical_or)
+    return total(apart & (cost < cost.min(0) + RIVAL), jnp.logical_or)
 
 
 def _with_far_side(model: Model, pose: Pose, cost: Float[Array, "k lanes"]) -> Pose:
@@ -87,8 +87,10 @@ def _with_far_side(model: Model, pose: Pose, cost: Float[Array, "k lanes"]) -> P
 def _search(model: Model, grid: Grid | None, readings: Array, conditions: Conditions) -> Rows:
     frames = prepare(model, readings, conditions)
     solutions, normals, cost = candidates(model, frames, starts_for(model, grid, frames))
+    # Where frames fit worse than their noise allows, differences in chi-square count for as much less.
+    cost -= solutions.chi_square * (1 - 1 / jnp.clip(conditions.noise[:, 2], 1, 30))
     best, normal = pick((solutions, normals), cost)
-    rival = has_rival(solutions.pose, cost, best.pose, normal, conditions.noise[:, 2])
+    rival = has_rival(solutions.pose, cost, best.pose, normal)
     if is_sparse(model):
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
     status = doubts(model, frames, conditions.noise[:, 2], best)

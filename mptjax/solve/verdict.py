@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 
     position: Numeric
     moment: Numeric
-    covariance: Numeric | None
+    covariance: Numeric
     chi_square: Numeric
     dof: Numeric
     status: Numeric

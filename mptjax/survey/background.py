@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.solve.model import MICROTESLA
@@ -20,8 +20,10 @@ EVIDENCE = 35.0
 """The gain in chi-square that a richer kind of model must show."""
 CONSTANT_SHARE, DRIFT_SHARE = 0.01, 0.15
 """The share of the residual that a constant, and then a drift, must explain. """
-MODEL_ERROR_SHARE = 0.05
-"""What a constant must explain beyond that on a rig with model error, some of which any free parameter absorbs."""
+MODEL_ERROR_SHARE, THIN_SHARE = 0.05, 0.25
+"""What each must explain beyond that with model error, some of which any parameter absorbs, and with two sensors.
+Their fits' curvature mimics a drift so well that they never find one by themselves.
+"""
 KNOT_PRICE = 7.5
 """The gain in chi-square that each further knot must bring; chance alone brings 3."""
 
@@ -32,7 +34,7 @@ class Background(NamedTuple):
     `change` is the chi-square that this update gains, and `blur` what the field's own error adds to a frame's.
     """
 
-    knots: Float[Array, "recordings knots 3"]
+    knots: Float[Numeric, "recordings knots 3"]
     level: Numeric
     change: Numeric
     blur: Numeric
@@ -42,7 +44,7 @@ def knot_count(sample: int) -> int:
     return (1 << int(np.clip(sample // 8, 1, 64)).bit_length() - 1) + 1
 
 
-def between_knots(knots: Float[Array, "recordings knots n"], share: Float[Array, "... frames"]) -> Numeric:
+def between_knots(knots: Float[Numeric, "recordings knots n"], share: Float[Numeric, "... frames"]) -> Numeric:
     """The values, (recordings, frames, n), at these shares of the way through each recording."""
     xp = namespace(knots, share)
     place = xp.atleast_2d(share)[..., None] * (knots.shape[1] - 1)
@@ -86,8 +88,9 @@ def update_background(
     lower = xp.linalg.cholesky(matrix + (ridge + 1e-20)[..., None] * np.eye(3 * count))
     current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
     proposed = current + xp.linalg.solve(lower, target[..., None])
-    # With six channels the fit is far from linear, and noise alone explains more than it should.
-    level = _simplest(proposed[..., 0] ** 2 / (2 if free_strength else 1), sizes, dof.sum(-1), imperfect, mode)
+    # With one spare channel the fit is far from linear, and noise alone explains more than it should.
+    doubt = MODEL_ERROR_SHARE * imperfect + THIN_SHARE * (dof.max(-1) <= 1)
+    level = _simplest(proposed[..., 0] ** 2, sizes, dof.sum(-1), doubt, mode)
 
     proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
     coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
@@ -114,12 +117,13 @@ def _over_knots(reduced: Numeric, basis: Numeric, free_strength: bool) -> tuple[
     return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
 
-def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, imperfect: Numeric, mode: str) -> Numeric:
+def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, doubt: Numeric, mode: str) -> Numeric:
     """The level to use, given the chi-square that each coefficient gains over those before it."""
     xp = namespace(gains)
     drifts = xp.cumsum(gains[:, 3:], -1)[:, 3 * sizes[2:] - 4] - KNOT_PRICE * (sizes[2:] - 1)
     best = 2 + xp.argmax(drifts, -1)
     if mode != "auto":
         return best if mode == "drifting" else xp.ones_like(best)
-    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, (CONSTANT_SHARE + MODEL_ERROR_SHARE * imperfect) * dof)
-    return xp.where(drifts.max(-1) > xp.maximum(EVIDENCE, DRIFT_SHARE * dof), best, constant)
+    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, (CONSTANT_SHARE + doubt) * dof)
+    drifting = (drifts.max(-1) > xp.maximum(EVIDENCE, (DRIFT_SHARE + doubt) * dof)) & (doubt < THIN_SHARE)
+    return xp.where(drifting, best, constant)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.rig.noise import noise_variance
-from mptjax.solve.model import MICROTESLA, Model
+from mptjax.solve.model import Model
 from mptjax.solve.verdict import chi_square_quantile
 from mptjax.survey.residuals import Residuals
-from mptjax.survey.sampling import Recordings
+from mptjax.survey.sampling import Recordings, third_differences
 from mptjax.survey.statistics import median, quantile, variance_factor
 
 RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
@@ -20,8 +20,8 @@ EVIDENCE = 16.0
 
 
 def estimate_noise(
-    residuals_with: Callable[[Numeric], Residuals], guess: Float[Array, "recordings 3"], dof: Numeric
-) -> Float[Array, "recordings 3"]:
+    residuals_with: Callable[[Numeric], Residuals], guess: Float[Numeric, "recordings 3"], dof: Numeric
+) -> Float[Numeric, "recordings 3"]:
     """The factors of `Conditions.noise`, by restricted maximum likelihood; NaN if no frame has any `dof`.
 
     `guess` holds absolute and relative factors that are equal at a typical reading. The third factor widens the
@@ -53,27 +53,28 @@ def estimate_noise(
     return xp.concatenate([levels[:, :2], tolerance[:, None]], -1)
 
 
-def _trials(guess: Float[Array, "recordings 3"]) -> Float[Array, "trials recordings 3"]:
+def _trials(guess: Float[Numeric, "recordings 3"]) -> Float[Numeric, "trials recordings 3"]:
     mixes = np.stack([1 + 0 * RATIOS, RATIOS, 0 * RATIOS], -1) / np.hypot(1, RATIOS)[:, None]
     return (mixes[:, None] * guess).astype(guess.dtype)
 
 
-def noise_from_roughness(model: Model, readings: Recordings, guess: Float[Array, "recordings 3"]) -> Numeric:
+def noise_from_roughness(
+    model: Model, readings: Recordings, background: Numeric, guess: Float[Numeric, "recordings 3"]
+) -> Numeric:
     """The same factors from the readings' third differences in time. Motion that is not smooth makes them too large.
 
     Every channel counts here, so with few sensors this tells absolute noise from relative far better than residuals.
     """
-    xp, frames = namespace(model, readings, guess), readings.shape[1]
-    a, b, c, d = (readings[:, i : frames - 3 + i : max(2, frames // 1024)] / MICROTESLA for i in range(4))
-    squares = ((a - 3 * b + 3 * c - d) ** 2 / 20).reshape(len(guess), -1)
+    xp, (rough, level) = namespace(model, readings, guess), third_differences(model, readings, background)
+    squares = (rough**2).reshape(len(guess), -1)
     counted, trials = squares > 0, _trials(guess)
     absolute = trials[..., :1, None] * model.unslotted(model.absolute)[:, 0]
-    variance = noise_variance(absolute, trials[..., 1:2, None], (b + c) / 2).reshape(len(trials), len(guess), -1)
+    variance = noise_variance(absolute, trials[..., 1:2, None], level).reshape(len(trials), len(guess), -1)
     ratio = xp.where(counted, squares / variance, 1)
     # The geometric mean of a squared Gaussian is 0.281 of its mean. Spikes barely move it, and then are cut off.
     count = counted.sum(-1, keepdims=True)
-    rough = xp.exp(xp.log(ratio).sum(-1, keepdims=True) / count) / 0.281
-    factor = (counted * xp.minimum(ratio, 12 * rough)).sum(-1, keepdims=True) / count
+    first = xp.exp(xp.log(ratio).sum(-1, keepdims=True) / count) / 0.281
+    factor = (counted * xp.minimum(ratio, 12 * first)).sum(-1, keepdims=True) / count
     deviance = xp.where(counted, xp.log(variance * factor) + xp.minimum(ratio / factor, 12), 0).sum(-1)
     levels = (trials * xp.sqrt(factor))[
         xp.argmin(deviance + EVIDENCE * (RATIOS[:, None] > 0), 0), np.arange(len(guess))

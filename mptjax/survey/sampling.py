@@ -2,13 +2,13 @@
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.solve.model import MICROTESLA, Model
 from mptjax.survey.statistics import median
 
-Recordings = Float[Array, "recordings frames channels"]
+Recordings = Float[Numeric, "recordings frames channels"]
 
 
 def sample_frames(readings: Recordings, size: int) -> tuple[Recordings, Numeric]:
@@ -23,31 +23,40 @@ def sample_frames(readings: Recordings, size: int) -> tuple[Recordings, Numeric]
     return xp.where((slot < count)[..., None], chosen, np.nan), index / max(frames - 1, 1)
 
 
-def channel_axes(model: Model) -> Float[Array, "channels 3"]:
+def channel_axes(model: Model) -> Float[Numeric, "channels 3"]:
     return model.unslotted(model.axes[..., 0].transpose(1, 2, 0))
 
 
-def fields_of(model: Model, sample: Recordings) -> Recordings:
-    """The readings in µT, less their offsets, with NaN where they are clipped."""
+def fields_of(model: Model, sample: Recordings, background: Numeric = None) -> Recordings:
+    """The readings in µT, less their offsets and any `background` (T), with NaN where they are clipped."""
     offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.range))
+    if background is not None:
+        offset = offset + (background[..., None, :] * channel_axes(model)).sum(-1) / MICROTESLA
     values = sample / MICROTESLA
     return namespace(model, sample).where(abs(values) < limit * (1 - 1e-6), values - offset, np.nan)
 
 
-def nominal_noise(model: Model, sample: Recordings, background: Numeric = None) -> Float[Array, "recordings 3"]:
+def third_differences(model: Model, readings: Recordings, background: Numeric = None) -> tuple[Recordings, Recordings]:
+    """A sample of them in µT, scaled to the deviation of white noise, and the field at each. Smooth motion adds little."""
+    frames = readings.shape[1]
+    a, b, c, d = (
+        fields_of(model, readings[:, i : frames - 3 + i : max(2, frames // 1024)], background) for i in range(4)
+    )
+    return (a - 3 * b + 3 * c - d) / 20**0.5, (b + c) / 2
+
+
+def nominal_noise(model: Model, sample: Recordings, background: Numeric = None) -> Float[Numeric, "recordings 3"]:
     """The rig's noise if it is known, else a guess of 1%, as the factors of `Conditions.noise`."""
     xp, dtype = namespace(model, sample), model.length.dtype
     if model.noise_known:
         return np.ones((len(sample), 3), dtype)
-    if background is not None:
-        sample = sample - (background[..., None, :] * channel_axes(model)).sum(-1)
-    size = abs(fields_of(model, sample)).reshape(len(sample), -1)
+    size = abs(fields_of(model, sample, background)).reshape(len(sample), -1)
     typical = xp.nan_to_num(median(size, size > 0), nan=1) / model.unslotted(model.absolute).mean()
     return xp.stack([0.01 * typical, 0.01 + 0 * typical, 1 + 0 * typical], -1).astype(dtype)
 
 
 @jax.default_matmul_precision("highest")
-def uniform_part(model: Model, sample: Recordings) -> tuple[Float[Array, "recordings 3"], Numeric]:
+def uniform_part(model: Model, sample: Recordings) -> tuple[Float[Numeric, "recordings 3"], Numeric]:
     """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet.
 
     Also gives how many times larger that field is than the typical rest of a reading.

@@ -12,10 +12,10 @@ from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import Conditions, Model
 from mptjax.solve.verdict import chi_square_quantile, is_sparse
-from mptjax.survey.background import between_knots, knot_count, update_background
+from mptjax.survey.background import Background, between_knots, knot_count, update_background
 from mptjax.survey.noise_level import estimate_noise
 from mptjax.survey.residuals import Residuals, Sample, residuals
-from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, uniform_part
+from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, third_differences, uniform_part
 from mptjax.survey.statistics import choose, median, variance_factor
 
 ROUNDS = 12
@@ -29,7 +29,7 @@ class Survey(NamedTuple):
 
     `noise` holds the factors of `Conditions.noise`; `knots` and `level` describe the `Background`; `strength` is
     the median in A·m². `unfitted` marks a background that shows but cannot be determined, and `suspect` a recording
-    in which some channels fit worse than the others.
+    in which some channels fit worse than the others. `misfit` holds the typical residual and reading, in µT.
     """
 
     noise: Numeric
@@ -38,12 +38,20 @@ class Survey(NamedTuple):
     strength: Numeric
     unfitted: Numeric
     suspect: Numeric
+    misfit: Numeric
 
     @classmethod
     def plain(cls, noise: Numeric, knots: int = 2) -> "Survey":
         count, dtype = len(noise), noise.dtype
-        zeros = np.zeros((count, knots, 3), dtype)
-        return cls(noise, zeros, np.zeros(count, np.int32), np.full(count, np.nan, dtype), *np.zeros((2, count), bool))
+        return cls(
+            noise,
+            knots=np.zeros((count, knots, 3), dtype),
+            level=np.zeros(count, np.int32),
+            strength=np.full(count, np.nan, dtype),
+            unfitted=np.zeros(count, bool),
+            suspect=np.zeros(count, bool),
+            misfit=np.zeros((count, 2), dtype),
+        )
 
     def at(self, share: Numeric) -> Conditions:
         """The conditions, (recordings, frames or 1, 3), at these shares of the way through each recording."""
@@ -70,6 +78,15 @@ class _State(NamedTuple):
     done: Numeric
 
 
+class _Evidence(NamedTuple):
+    """A round's `update`, whether its fits are `lost`, and the readings' `uniform_part`."""
+
+    update: Background
+    lost: Numeric
+    uniform: Numeric
+    dominance: Numeric
+
+
 def survey(
     model: Model, readings: Recordings, mode: str, block: int, spare: int = 4096, strength: bool = False
 ) -> Survey:
@@ -86,7 +103,7 @@ def survey(
         model, readings = lax.stop_gradient((model, readings))
     else:
         readings = np.asarray(readings)
-    size = min(frames, int(np.clip(spare // max(channels - model.unknowns, 1), 64, 512)))
+    size = min(frames, int(np.clip(spare // max(channels - model.unknowns, 1), 128 if is_sparse(model) else 64, 512)))
     with np.errstate(all="ignore"):
         found = _survey_sample(model, readings, mode, size, block)
         if not is_traced(found) and frames > size and len(again := np.flatnonzero(found.level > 0)):
@@ -111,10 +128,26 @@ def _survey_sample(
     state = _State(start, start, start.strength, start.level, start.unfitted)
     if known is not None:
         state = state._replace(
-            trial=known, plain=known, plain_misfit=np.full_like(start.strength, np.inf), round=start.level + 1
+            trial=known,
+            plain=known._replace(unfitted=~start.unfitted),
+            plain_misfit=np.full_like(start.strength, np.inf),
+            round=start.level + 1,
         )
     step = functools.partial(_round, model, sample, share, mode, block)
-    return repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
+    found = repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
+    if _is_thin(model, mode) and readings.shape[1] > 2 * FEWEST:
+        # Far more is left over than the readings' own roughness, and more than a fair model's error.
+        rough = abs(third_differences(model, readings)[0]).reshape(len(readings), -1)
+        left, scale = found.misfit.T
+        found = found._replace(
+            unfitted=found.unfitted | ((left > 3 * median(rough, rough > 0)) & (left > 0.01 * scale))
+        )
+    return found
+
+
+def _is_thin(model: Model, mode: str) -> bool:
+    """Whether a background must be told from one spare channel a frame."""
+    return sum(model.counts) <= 6 and mode == "auto"
 
 
 def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block: int, state: _State) -> _State:
@@ -147,28 +180,45 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
     if mode == "none":
         return state._replace(trial=found, done=~state.done)
 
-    update = update_background(left, dof, share, found.knots, mode, pooled, found.noise[:, 2] > 2)
     misfits = left.deviation * xp.sqrt(left.chi_square / dof)
-    first, misfit = state.round == 0, median(misfits, dof > 0)
-    plain, plain_misfit = choose(first, (found, misfit), (state.plain, state.plain_misfit))
-    uniform, dominance = uniform_part(model, readings)
     adrift = trusted.sum(-1) < 0.25 * fitted.sum(-1)
     lost = adrift | (median(misfits / left.scale, dof > 0) > 0.1)
-    swamped = first & lost & (dominance > (6 if pooled else 1))
-    if pooled and mode == "auto":
-        # Ambiguous fits, or those of a magnet that hardly moves, seem to show a background where there is none.
-        update = update._replace(level=xp.where(first & (adrift | (update.blur > 3)), 0, update.level))
-    done = (~swamped & ((update.change < 10) | (first & (update.level == 0)))) | (state.round + 1 >= ROUNDS)
+    update = update_background(left, dof, share, found.knots, mode, pooled, found.noise[:, 2] > 2)
+    thin, lost = _is_thin(model, mode), lost & fitted.any(-1)
+    misfit = xp.stack([median(misfits, dof > 0), median(left.scale, dof > 0)], -1)
+    if thin and model.volume is None:
+        # Nothing chooses among each frame's solutions, so their strengths tell nothing.
+        update, lost, misfit = (
+            update._replace(level=xp.where(state.round == 0, 0, update.level)),
+            lost & False,
+            0 * misfit,
+        )
+    evidence = _Evidence(update, lost, *uniform_part(model, readings))
+    return choose(
+        ~state.done, _next(state, found._replace(misfit=misfit), evidence, mode, thin, (dof > 0).sum(-1)), state
+    )
 
-    knots = choose(swamped, uniform[:, None], update.knots)
-    undetermined = (update.blur > 3) | (update.change > 100)
-    found = found._replace(knots=knots, level=update.level, unfitted=undetermined)
-    helped = (update.level > 0) & ((misfit <= (0.75 if pooled else 1.05) * plain_misfit) | (mode != "auto"))
-    if pooled and mode == "auto":
-        # One degree of freedom a frame is thin evidence: it must leave far less than the plain fit did.
-        helped &= ~undetermined | (misfit < 0.5 * plain_misfit)
-    found = choose(done & ~helped, plain, found)
-    return choose(~state.done, _State(found, plain, plain_misfit, state.round + 1, done), state)
+
+def _next(state: _State, found: Survey, evidence: _Evidence, mode: str, thin: bool, frames: Numeric) -> _State:
+    """The background to try next or, if the rounds are over, to keep. `thin` evidence is one spare channel a frame."""
+    first = state.round == 0
+    (update, lost, uniform, dominance), misfit = evidence, found.misfit[:, 0]
+    plain, plain_misfit = choose(first, (found, misfit), (state.plain, state.plain_misfit))
+    # Two sensors read a uniform field as a magnet at rest half-way between them, and fit that well.
+    certain = (dominance > 6) & thin
+    restart = first & (certain | (lost & (thin | (dominance > 1))))
+    done = ~restart & ((update.change < 10) | (first & (update.level == 0))) | (state.round + 1 >= ROUNDS)
+
+    # With thin evidence, only the magnet's moving about fixes a background; otherwise the fit's curvature mimics one.
+    undetermined = (update.blur > (2000 / frames if thin else 3)) | (update.change > 100)
+    helped = (update.level > 0) & ((misfit <= (0.75 if thin else 1.05) * plain_misfit) | (mode != "auto"))
+    if thin:
+        helped = certain | (helped & ~undetermined)
+        undetermined |= update.level == 0
+    trial = found._replace(
+        knots=choose(restart, uniform[:, None], update.knots), level=update.level, unfitted=undetermined
+    )
+    return _State(choose(done & ~helped, plain, trial), plain, plain_misfit, state.round + 1, done)
 
 
 def _uneven(left: Residuals, dof: Numeric, readings: Recordings) -> Numeric:

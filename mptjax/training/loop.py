@@ -133,8 +133,8 @@ def train(
                 raise InputError(
                     f"training diverged in epoch {epoch + 1} (loss {score:.3g}){kept}. Lower the learning rate"
                 )
-            best = (parameters, score) if score < state.best_loss else (state.best, state.best_loss)
-            state = _State(parameters, moments, *best, np.int32(epoch + 1))
+            best, least = (parameters, score) if score < state.best_loss else (state.best, state.best_loss)
+            state = _State(parameters, moments, best, least, np.int32(epoch + 1))
             if checkpoint is not None:
                 write_tensors(
                     checkpoint,

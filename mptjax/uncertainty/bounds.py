@@ -89,7 +89,7 @@ def _block(rig: Rig, rows: tuple[Array, Array], count: Array, measure: str, know
 
     # Padding has no moment, which would put NaN into the gradient.
     real = (jnp.arange(len(rows[0])) < count)[:, None]
-    rows = tuple(jnp.where(real, a, a[0]) for a in rows)
+    rows = jax.tree.map(lambda a: jnp.where(real, a, a[0]), rows)
     return map_tiles(tile, rows, tile_size(len(real), rig.channels), len(real) if len(real) <= 1024 else count)
 
 

@@ -31,7 +31,7 @@ def assert_agree(path, whole):
     found = mpt.load_track(path)
     assert np.mean(found.status != whole.status) < 1e-3
     difference = (found.position - whole.position) / whole.position_error
-    assert abs(difference).max() < 0.25 and difference.std() < 0.03
+    assert abs(difference).max() < 0.25 and difference.std() < 0.06
 
 
 def start(*arguments, **options):

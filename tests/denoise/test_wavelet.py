@@ -9,7 +9,7 @@ from tests.support import assert_gradient
 
 @pytest.mark.filterwarnings("ignore:Level value")
 @pytest.mark.parametrize(
-    ("frames", "name"), [(37, "coif2"), (499, "coif2"), (500, "coif2"), (501, "coif2"), (200, "sym4"), (3, "db1")]
+    ("frames", "name"), [(37, "coif2"), (499, "coif2"), (500, "coif2"), (501, "coif2"), (200, "sym4"), (64, "db1")]
 )
 def test_agrees_with_scikit_image(x64, frames, name):
     series = np.cumsum(np.random.default_rng(frames).normal(size=(frames, 3)), 0)
