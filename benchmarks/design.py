@@ -145,7 +145,8 @@ def study():
     ]
     error = rms(mpt.locate(best, noisy(best, position, moment, np.random.default_rng(0))).position - position)
     print(
-        f"Eight sensors: {bounds[0]:.4f} mm before, {bounds[1]:.4f} mm after, locate {1e3 * error:.4f} mm; {elapsed:.1f} s as a command"
+        f"Eight sensors: {bounds[0]:.4f} mm before, {bounds[1]:.4f} mm after, "
+        f"locate {1e3 * error:.4f} mm; {elapsed:.1f} s as a command"
     )
 
 
@@ -164,7 +165,8 @@ def maps():
         "-c", "import mptjax as m; m.error_map(m.scenario('cube').rig, direction=[1, 1, 1], strength=0.05, points=100)"
     )
     print(
-        f"A million poses: {times[0]:.2f} s ({first:.1f} s at first), NumPy {times[1]:.1f} s; faster by {times[1] / times[0]:.1f}, in {memory:.0f} MB"
+        f"A million poses: {times[0]:.2f} s ({first:.1f} s at first), NumPy {times[1]:.1f} s; "
+        f"faster by {times[1] / times[0]:.1f}, in {memory:.0f} MB"
     )
 
 

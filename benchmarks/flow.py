@@ -66,10 +66,11 @@ def known_answers(random):
         for a, b in ((large, events[0].frame.values), (events[0].frame.values, real))
     )
     print(
-        f"\nOf {len(large)} large collisions, {found:.1%} are found within 3 frames; {true:.1%} of those found are real."
+        f"\nOf {len(large)} large collisions, {found:.1%} are found within 3 frames; {true:.1%} of all found are real."
     )
     print(
-        f"Rate: {float(events[0].rate):.2f} a second; with gaps {float(events[1].rate):.2f} ± {float(events[1].rate_error):.2f}"
+        f"Rate: {float(events[0].rate):.2f} a second; "
+        f"with gaps {float(events[1].rate):.2f} ± {float(events[1].rate_error):.2f}"
     )
     return whole
 

@@ -50,9 +50,7 @@ def roots(random):
         for dtype, within in ((np.float64, 1e-6), (np.float32, 1e-3)):
             found = mpt.solve_pair(sensors, fields.astype(dtype))
             close = np.linalg.norm(found.position - position[:, None], axis=-1) < 0.1 * within
-            print(
-                f"solve_pair, {dtype.__name__}: the true pose to {within} L in {(close & found.valid).any(1).mean():.3%}"
-            )
+            print(f"solve_pair, {dtype.__name__}: true pose to {within} L in {(close & found.valid).any(1).mean():.3%}")
 
 
 def accuracy(random, frames=50_000):

@@ -85,7 +85,7 @@ def perpendiculars(direction: Numeric) -> tuple[jax.Array, jax.Array]:
 
 
 def across_axes(axis: Numeric) -> Numeric:
-    """Two directions (2, 3) that make a right-handed frame with the unit `axis`. The first is nearest to x, or else y."""
+    """Two directions (2, 3) that make a right-handed frame with the unit `axis`. The first is near x, or else y."""
     xp = namespace(axis)
     first = xp.where(abs(axis[0]) > 0.9, np.array([0.0, 1, 0]), np.array([1.0, 0, 0]))
     first = unit(first - axis * (first * axis).sum())

@@ -54,7 +54,7 @@ def total(terms: Float[Array, "n ..."], combine: Any = jnp.add) -> Array:
 
 
 def inners(pairs: list[tuple[Array, Array]], axis: int) -> list[Array]:
-    """The sum of a·b along `axis` for each pair. On a CPU, a loop over a few unrolled products beats `einsum` and `sum`."""
+    """The sum of a·b along `axis` for each pair. On a CPU, a loop over a few unrolled products beats `einsum`."""
     if not on_cpu():
         return [jnp.sum(a * b, axis) for a, b in pairs]
     channels = pairs[0][0].shape[axis]

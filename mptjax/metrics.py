@@ -1,5 +1,6 @@
 """The paper's measures of a denoiser (Eqs 10 to 13). Series are (..., frames, components)."""
 
+import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from mptjax.arrays import Numeric, as_floats, namespace
@@ -16,9 +17,10 @@ def _checked(*series: Series) -> list[Numeric]:
 
 
 def noise_level(estimate: Series, truth: Series) -> Numeric:
-    """N = ‖estimate − truth‖/‖truth‖ (Eq 10), over the frames and components of each series."""
+    """N = ‖estimate − truth‖/‖truth‖ (Eq 10), over the frames and components of each series; inf for a zero truth."""
     estimate, truth = _checked(estimate, truth)
-    return (((estimate - truth) ** 2).sum((-2, -1)) / (truth**2).sum((-2, -1))) ** 0.5
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (((estimate - truth) ** 2).sum((-2, -1)) / (truth**2).sum((-2, -1))) ** 0.5
 
 
 def fluctuation_level(estimate: Series, truth: Series) -> Numeric:

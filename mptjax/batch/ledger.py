@@ -45,7 +45,7 @@ def record(recording: Path, output: Path, job: str, summary: list[str]) -> None:
 
 
 def output_paths(recordings: list[Path], folder: Path, suffix: str) -> list[Path]:
-    """`run1-track.csv` for `run1.csv`. Where names clash, now or with an earlier batch, the folder's or a hash is added."""
+    """`run1-track.csv` for `run1.csv`. A name that clashes, now or with an earlier batch, gains a folder or a hash."""
     sources = [recording.resolve() for recording in recordings]
     options = [
         [

@@ -55,7 +55,7 @@ def _columns(rig: Rig) -> np.ndarray:
 def _linearised(
     rig: Rig, values: np.ndarray, seen: Observations
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The magnet's signal, the residuals, and their Jacobians by the pose (·, 5) and by the channel's unknowns (·, 8)."""
+    """The signal, the residuals, and their Jacobians by the pose (·, 5) and by the channel's unknowns (·, 8)."""
     positions, axes, offset, log_strength = unpacked(rig, values)
     strength, direction = MU0_OVER_4PI * np.exp(log_strength), seen.direction.T[..., None]
     apart = positions[rig.sensor_of_channel].T[:, None] - seen.position.T[..., None]

@@ -20,7 +20,7 @@ def poses_at(reference: Track, times: np.ndarray) -> tuple[np.ndarray, np.ndarra
     )
     if not covered.any():
         raise InputError(
-            f"its times (column t_s, {known[0]:.10g} to {known[-1]:.10g} s from the first row to the last) do not overlap "
+            f"its times (column t_s, {known[0]:.10g} to {known[-1]:.10g} s from first to last row) do not overlap "
             f"the recording's ({np.fmin.reduce(times):.10g} to {np.fmax.reduce(times):.10g} s)"
         )
     poses = np.hstack([reference.position, reference.moment])[usable[first]]

@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
         lines.append(f"fitted strength: {float(found.rig.moment or 0):.4g} A·m²")
         if not poses:
             lines.append(
-                f"scale: uncertain by {100 * found.scale_error:.2g}%; the drawn positions fix it and the frame, as readings cannot"
+                f"scale: uncertain by {100 * found.scale_error:.2g}%; only the drawn positions fix it and the frame"
             )
         lines.append(
             "not determined by the data, and left near the drawing: " + (", ".join(found.undetermined) or "nothing")

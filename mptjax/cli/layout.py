@@ -60,6 +60,5 @@ def run(options: argparse.Namespace) -> None:
     mpt.save_rig(found.rig, output)
     before = f"{shown(found.before, found.unit)} before, " if found.rig.sensors == rig.sensors else ""
     print(f"Wrote {output} and {picture}")
-    print(
-        f"  {found.rig.sensors} sensors; {_MEASURES[options.objective]} on fresh poses: {before}{shown(found.after, found.unit)} after"
-    )
+    measure, after = _MEASURES[options.objective], shown(found.after, found.unit)
+    print(f"  {found.rig.sensors} sensors; {measure} on fresh poses: {before}{after} after")

@@ -20,7 +20,7 @@ GROSS = 0.05
 
 
 class Prediction(NamedTuple):
-    """Each (frames, channels): the `readings` that a fit expects, its magnet's `signal`, and the `limit` of a residual."""
+    """Each (frames, channels): the `readings` that a fit expects, its `signal`, and the `limit` of a residual."""
 
     readings: np.ndarray
     signal: np.ndarray

@@ -40,9 +40,9 @@ def _durations(runs: list[Run], spans: list[tuple[np.ndarray, np.ndarray]]) -> x
 def circulation_times(
     tracks: Tracks, *, axis: Any = (0, 0, 1), levels: tuple[float, float] | None = None
 ) -> xr.Dataset:
-    """The `duration` of each round trip along `axis`, from above the upper of two `levels` (m) to below the lower and back.
+    """The `duration` of each round trip along `axis`, from above both `levels` (m) to below both and back.
 
-    The levels are by default the 30th and 70th percentiles of the height. `mean_time` allows for the trips that gaps cut.
+    By default they are the 30th and 70th percentiles of the height. `mean_time` allows for the trips that gaps cut.
     """
     runs, along = runs_of(tracks), np.asarray(direction(axis, "axis"))
     heights = [run.get("position") @ along for run in runs]

@@ -57,7 +57,7 @@ def _dataset(
 
 
 def occupancy(tracks: Tracks, grid: Grid) -> xr.Dataset:
-    """`occupancy`, the share of its time in the grid that the tracer spends in each cell, and `density`, that per m³."""
+    """`occupancy`, the share of its time in the grid that the tracer spends in each cell; `density` is per m³."""
     count, sums = _sums(runs_of(tracks), grid, lambda *_: [])
     share = jackknife(lambda s: s[0] / s[0].sum(), sums)
     density = (share[0] / grid.volumes.ravel(), share[1] / grid.volumes.ravel())
@@ -114,7 +114,7 @@ def rotation_rate(tracks: Tracks, grid: Grid) -> xr.Dataset:
 
 
 def orientation_distribution(tracks: Tracks, grid: Grid, *, axis: Any = None, bins: int = 10) -> xr.Dataset:
-    """`density` of the `cosine` between the moment and `axis` (the grid's z). Random orientation gives 0.5 throughout."""
+    """`density` of the `cosine` between the moment and `axis` (the grid's z). Random orientation gives 0.5."""
     if not 1 <= bins <= 10 * MAX_CELLS / np.prod(grid.shape):
         raise InputError(f"bins must be positive, and bins × cells at most {10 * MAX_CELLS:,}; got {bins} bins")
     along = np.asarray(

@@ -15,7 +15,7 @@ MAX_CELLS = 300_000
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Grid:
-    """Equal steps in x, y and z or, in a `cylinder`, in r, theta and z. Vectors take their components along the same."""
+    """Equal steps in x, y and z or, in a `cylinder`, in r, theta and z. Vectors' components follow these."""
 
     edges: dict[str, np.ndarray]
     cylinder: Cylinder | None = None

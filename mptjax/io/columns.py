@@ -70,7 +70,8 @@ def channel_columns(table: Table, rig: Rig) -> list[int]:
     if missing := [name for name, column in zip(rig.channel_names, columns, strict=True) if column is None]:
         raise InputError(
             f"{table.place()}: no column for {len(missing)} of the rig's {rig.channels} channels ({_some(missing)}). "
-            f"The columns are {_some([name for name in table.names if name])}. Rename them, or give each sensor's `columns` in the rig file"
+            f"The columns are {_some([name for name in table.names if name])}. "
+            "Rename them, or give each sensor's `columns` in the rig file"
         )
     chosen = [column for column in columns if column is not None]
     if len(taken := set(chosen)) < len(chosen):

@@ -28,7 +28,8 @@ class Table:
     """An open file. `batches(numbers, others)` reads those columns: the first as numbers, the rest as they come.
 
     `names` are empty strings where the file gives none. `field_unit` is the one that the file declares for such
-    columns. `timed` is set to the columns that give the time, and `notes` gathers what the user should know about how the file was read.
+    columns. `timed` is set to the columns that give the time, and `notes` gathers what
+    the user should know about how the file was read.
     """
 
     path: Path

@@ -68,7 +68,13 @@ def track(
             fits = fit_recordings(model, recordings, found.each_frame(shape[-1]), block)
             anchors = from_fits(model, fits)
         smoothed = _smooth(model, recordings, found, time, anchors, steady)
-        fields = outcome(model, found, time, anchors, smoothed, fits, max_gap, block)
+        if fits is None and not is_traced(smoothed) and (lone := smoothed.loose & ~anchors.chosen.anchored).any():
+            # With no neighbours to lean on, a frame that the common strength does not suit is best fitted freely.
+            fits = fit_recordings(
+                model, np.where(lone[..., None], recordings, np.nan), found.each_frame(shape[-1]), block
+            )
+            anchors = anchors._replace(present=lone)
+        fields = outcome(model, found, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
     fields = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), fields)
     result = returned_like(Track(times=None, faults=faults, **fields, **findings(rig, model, found, shape)), readings)
     return dataclasses.replace(result, times=times)

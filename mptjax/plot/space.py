@@ -40,7 +40,7 @@ def _finish(ax: Any) -> Any:
 
 
 def rig(rig: Rig, ax: Any = None, *, names: bool | None = None) -> Any:
-    """The sensors, the volume (grey) and the mount (dotted). Up to 16 sensors are named, unless `names` says otherwise."""
+    """The sensors, the volume (grey) and the mount (dotted). By default, up to 16 sensors get `names`."""
     ax, positions = axes_or_new(ax, projection="3d"), 1e3 * np.asarray(rig.positions)
     if rig.volume is not None:
         ax.plot(*1e3 * outline(rig.volume).T, color="0.55", linewidth=0.8)

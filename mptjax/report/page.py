@@ -103,12 +103,13 @@ def _transport(track: Track) -> list[tuple[str, str]]:
     def diffusivity() -> str:
         found = flow.dispersion(track)
         parts = zip(1e6 * found.diffusivity.values, 1e6 * found.diffusivity_error.values, strict=True)
-        return ", ".join(f"{value:.3g} ± {error:.2g}" for value, error in parts) + " mm²/s along x, y, z"
+        return ", ".join(f"{value:,.1f} ± {error:,.1f}" for value, error in parts) + " mm²/s along x, y, z"
 
     def circulation() -> str:
         if (found := flow.circulation_times(track))["count"] < 2:
             return "not known: fewer than two whole round trips in height"
-        return f"{in_units(float(found.mean_time), 's')} ± {in_units(float(found.mean_time_error), 's')} ({int(found['count']):,} round trips in height)"
+        mean, error = (in_units(float(value), "s") for value in (found.mean_time, found.mean_time_error))
+        return f"{mean} ± {error} ({int(found['count']):,} round trips in height)"
 
     def collisions() -> str:
         found = flow.collisions(track)

@@ -113,7 +113,7 @@ def from_branches(
 def _noise_and_strength(
     model: Model, posed: Sample, dof: Numeric, rough: Numeric | None, block: int
 ) -> tuple[Numeric, Numeric]:
-    """The noise factors, which are the `rough` ones if the residuals bear them out, and the strength's relative change."""
+    """The noise factors (the `rough` ones, if the residuals bear them out), and the strength's relative change."""
     xp, noise = namespace(model, posed), posed.conditions.noise[:, 0]
 
     def residuals_with(noise: Numeric) -> Residuals:

@@ -36,6 +36,7 @@ class _Context(NamedTuple):
     tolerance: Numeric
     strength: Numeric
     tick: Numeric
+    imposed: Numeric
 
 
 def outcome(
@@ -45,10 +46,11 @@ def outcome(
     anchors: Anchors,
     smoothed: Smoothed,
     fits: Rows | None,
+    imposed: bool,
     max_gap: int,
     block: int,
 ) -> dict[str, Numeric]:
-    """The fields of the `Track`, each (recordings, frames, ·)."""
+    """The fields of the `Track`, each (recordings, frames, ·). An `imposed` smoothness holds even if it fits poorly."""
     xp, frames = namespace(anchors, time), time.bad.shape[1]
     before, after = neighbours(anchors.chosen.anchored & ~time.bad)
     short, sides = after - before - 1 <= max_gap, (before >= 0) * 1 + (after < frames)
@@ -62,6 +64,7 @@ def outcome(
         found.noise[:, 2:],
         anchors.strength,
         xp.where((~time.bad).sum(-1, keepdims=True) > 1, time.tick, np.nan).astype(anchors.strength.dtype),
+        np.full((1, 1), imposed),
     )
     return frame_by_frame(functools.partial(map_blocks, _block, model, size=block), (smoothed, fits, context))
 
@@ -102,10 +105,14 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     shown, moving = measured | bridged, (measured | bridged) & ~context.bad_time
     reason = jnp.where(smoothed.used < 5, int(Status.TOO_FEW_CHANNELS), int(Status.POOR_FIT)) * ~context.bad_time
     if fits is not None:
-        alone = context.present & (smoothed.loose | (~measured & (~bridged | (fits.status == 0))))
+        alone = (
+            context.present
+            & jnp.isfinite(fits.chi_square)
+            & (smoothed.loose | (~measured & (~bridged | ((fits.status == 0) & ~context.imposed))))
+        )
         own = jax.tree.map(lambda a, b: _where(alone, a, b), fits._replace(status=fits.status & ~RIVALLED), own)
         shown, moving = shown | alone, moving & (measured | ~alone)
-        reason = jnp.where(fits.status > 0, fits.status & ~RIVALLED, reason)
+        reason = jnp.where((fits.status > 0) & jnp.isfinite(fits.chi_square), fits.status & ~RIVALLED, reason)
 
     status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
     fields = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}

@@ -20,7 +20,7 @@ from mptjax.solve.newton import linearised
 
 PASSES = 8
 CALIBRATION = 0.95
-"""The factor on the covariance that centres the 95% regions' coverage, as measured on tuning seeds of both scenarios."""
+"""The factor on the covariance that centres the 95% regions' coverage, as measured on tuning seeds."""
 SPIKE = 4.5
 """A channel this many deviations off, and as far beyond the rest of its frame, has half its weight."""
 
@@ -115,13 +115,13 @@ def smooth_block(model: Model, windows: Windows, count: Array) -> Smoothed:
 
     path, anchored = first_path(windows.start.T, windows.variance.T, anchored, intervals)
     prior = first_prior(path, rates(path, intervals), windows.variance.T, anchored, spans)
+    noise = typical(windows.variance.T[0], anchored)
     first = _Pass(path, prior, intervals, intervals, None)
     blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(improve, first, jnp.int32(0)))
     state = (first._replace(posterior=blank[0].posterior), blank[1])
     (last, tangents), _ = lax.scan(
         lambda s, index: (improve(s[0], index), None), state, jnp.arange(PASSES, dtype=jnp.int32)
     )
-    noise = typical(windows.variance.T[0], anchored)
     # Model error is shared between frames, so where there is some, only frames close together gain from smoothing.
     far_apart = (windows.conditions.noise[:, 0, 2] > 2) & (strides(path, anchored)[0] > 50 * noise)
     loose = far_apart | (typical(variances(last.prior)[0], anchored) > 20 * noise)

@@ -36,7 +36,7 @@ def tolerance(dtype: Any) -> float:
 def lands(model: Model, solution: Solution) -> Array:
     """Whether the solution's step is short enough to end within a small part of a standard error of the minimum.
 
-    What a Gauss-Newton step leaves is of the order of its own length times that length over the nearest sensor's distance.
+    A Gauss-Newton step leaves about its length squared, over the distance to the nearest sensor.
     """
     reach = dot(solution.step[:3], solution.step[:3]) / model.nearest_sensor(solution.pose[:3]) ** 2
     return (solution.gain < 0.5 * solution.remaining) & (solution.gain * reach < 5e-4)

@@ -164,7 +164,7 @@ def _restart(model: Model, two: Model, rows: tuple[_Choice, _Evidence], count: A
         two,
         now.pair,
         jnp.concatenate([likeliest_starts(two, now.pair), hints], 1),
-        steps=20 if hints.dtype == jnp.float32 else 60,
+        steps=20 if hints.dtype == jnp.float32 else 300,
     )
     flat = jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), solutions)
     cost += _disagreement(model, each_start(now, len(cost)), flat).reshape(cost.shape)

@@ -37,7 +37,7 @@ def fields_of(model: Model, sample: Recordings, background: Numeric = None) -> R
 
 
 def third_differences(model: Model, readings: Recordings, background: Numeric = None) -> tuple[Recordings, Recordings]:
-    """A sample of them in µT, scaled to the deviation of white noise, and the field at each. Smooth motion adds little."""
+    """A sample of them in µT, scaled like white noise, and the field at each. Smooth motion adds little."""
     frames = readings.shape[1]
     a, b, c, d = (
         fields_of(model, readings[:, i : frames - 3 + i : max(2, frames // 1024)], background) for i in range(4)

@@ -92,7 +92,8 @@ def survey(
 ) -> Survey:
     """Survey each recording, on a sample with about `spare` degrees of freedom, solved in blocks of `block`.
 
-    `mode` is the rig's background; `strength` asks for that even if all else is known. The findings are constants to differentiation.
+    `mode` is the rig's background; `strength` asks for that even if all else is known.
+    The findings are constants to differentiation.
     """
     recordings, frames, channels = readings.shape
     if frames <= FEWEST and mode == "auto":
@@ -222,7 +223,7 @@ def _next(state: _State, found: Survey, evidence: _Evidence, mode: str, thin: bo
 
 
 def _uneven(left: Residuals, dof: Numeric, readings: Recordings) -> Numeric:
-    """Whether some channel is lifeless, or fits worse than the rest, or many frames do. A false alarm only costs time."""
+    """Whether some channel is lifeless, or fits worse than the rest, or many frames do. A false alarm costs time."""
     xp, counted = namespace(left, dof), dof > 0
     typical = median(left.channels.mT, counted[:, None] & (left.channels.mT > 0))
     worse = typical > (1.7 + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * median(typical, typical > 0)[:, None]

@@ -114,7 +114,8 @@ mpt.track_file("long.npz", rig, "track.parquet")
 assert jax.local_device_count() == 3 and blocks._on_every_device.cache_info().currsize >= 2
 x = np.random.default_rng(0).normal(size=(6, 5, 3)).astype("f")
 assert len(blocks.across_devices(x).sharding.device_set) == 3
-weight, _, loss = training_step(lambda w, a: w * a, optax.sgd(1.0), False)(np.float32(3), optax.sgd(1.0).init(0.0), x, x, 0)
+step = training_step(lambda w, a: w * a, optax.sgd(1.0), False)
+weight, _, loss = step(np.float32(3), optax.sgd(1.0).init(0.0), x, x, 0)
 size = np.sqrt((x**2).mean((1, 2))).mean()
 np.testing.assert_allclose([loss, weight], [2 * size, 3 - size], rtol=1e-5)
 """

@@ -26,7 +26,8 @@ def test_halves_the_error_of_the_papers_best_method():
     found = mpt.track(PAPER.replace(noise=None), truth.readings, truth.times)
     assert noise_level(found.position, truth.position).mean() <= 0.005
     assert noise_level(found.velocity, truth.velocity).mean() <= 0.285
-    assert fluctuation_level(found.velocity, truth.velocity).mean() <= 0.9
+    turns = np.diff(truth.velocity, axis=1).any((1, 2))  # with no turn, the level divides by zero
+    assert fluctuation_level(found.velocity, truth.velocity)[turns].mean() <= 0.9
     assert noise_level(found.moment, truth.moment).mean() <= 0.0125
     assert fluctuation_level(found.moment, truth.moment).mean() <= 0.11
     assert 0.90 < np.mean(mahalanobis(found, truth.position) < 7.815) < 0.98
