@@ -12,7 +12,9 @@ from mptjax.io.units import is_unit
 
 COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
-_LINES = 300
+_DIGITS = re.compile(r"\d+")
+_LINES, _NUMERIC_LINES = 300, 24
+"""How far into a file to look: past any likely title, but no further than enough rows of numbers."""
 
 
 class Dialect(NamedTuple):
@@ -62,10 +64,13 @@ def _separator(lines: list[str]) -> str:
 def sniff(path: Path, head: str) -> Dialect:
     """The dialect of the table whose text begins with the whole lines `head`."""
     lines = head.split("\n")
-    content = [
-        (n, line) for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip(' \t"').startswith(COMMENTS)
-    ]
-    content = content[:_LINES]
+    content, numeric = [], 0
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip(' \t"').startswith(COMMENTS):
+            content.append((number, line))
+            numeric += len(_DIGITS.findall(line[:500])) >= 5
+        if len(content) == _LINES or numeric == _NUMERIC_LINES:
+            break
     if any(sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
         raise InputError(f"{path}: it has more columns than the limit of {MAX_COLUMNS:,}")
     if not (separator := _separator([line for _, line in content])):
@@ -87,7 +92,13 @@ def sniff(path: Path, head: str) -> Dialect:
     if header is not None:
         # Rows between the header and the first full one are frames too, however few numbers they hold.
         first = min([first] + [n for n, row in rows if n > header and _count_numbers(row)])
-    return Dialect(separator, "," if commas else ".", names + [""] * (width - len(names)), header, first)
+    return Dialect(
+        separator,
+        "." if points or (separator == "," and not commas) else ",",
+        names + [""] * (width - len(names)),
+        header,
+        first,
+    )
 
 
 def _header(lines: list[str], separator: str, filled: int, width: int) -> tuple[int | None, list[str]]:

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
@@ -59,6 +58,6 @@ def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> d
         pattern = MICROTESLA if noise is None else noise.absolute
         noise = jax.tree.unflatten(jax.tree.structure(Noise()), [levels[..., 0] * pattern, levels[..., 1]])
     background = None
-    if rig.background != "none" and (is_traced(found) or np.any(found.level)):
+    if rig.background != "none" and (is_traced(found) or found.level.any()):
         background = xp.broadcast_to(found.background(frames), (len(found.level), frames, 3)).reshape(*shape, 3)
-    return {"noise": noise, "background": background, "unfitted_background": found.unfitted.reshape(batch)}
+    return {"noise": noise, "background": background, "unfitted_background": found.unfitted.reshape(batch).copy()}

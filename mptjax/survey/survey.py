@@ -63,7 +63,7 @@ class Survey(NamedTuple):
 
     def background(self, frames: int) -> Numeric:
         """The background (T), (recordings, frames, 3), or with one frame if it is known not to drift."""
-        if not is_traced(self) and self.level.max() < 2:
+        if not is_traced(self.level) and self.level.max() < 2:
             return self.knots[:, :1]
         return between_knots(self.knots, np.arange(frames) / max(frames - 1, 1))
 
@@ -99,7 +99,7 @@ def survey(
     if frames <= FEWEST and mode == "auto":
         mode = "none"
     if model.noise_known and mode == "none" and not strength:
-        return Survey.plain(np.ones((recordings, 3), model.length.dtype))
+        return _nothing_to_find(recordings, model.length.dtype)
     if is_traced(model, readings):
         model, readings = lax.stop_gradient((model, readings))
     else:
@@ -116,6 +116,11 @@ def survey(
             for whole, part in zip(found, finer, strict=True):
                 whole[again] = part
     return found
+
+
+@functools.lru_cache(8)
+def _nothing_to_find(recordings: int, dtype: np.dtype) -> Survey:
+    return Survey.plain(np.ones((recordings, 3), dtype))
 
 
 def _survey_sample(
