@@ -118,6 +118,7 @@ def rivals(*cases):
         layouts = regular(name, count)
         rig = study_rig(name, project(STUDIES[name][1], layouts[0]))
         fresh, rough = pool(rig, 2027, 1600), pool(rig, 4, 32)
+        mpt.optimise_layout(rig, starts=1, seed=1)  # compiles, as the scores of the regular layouts do for the rival
         start, found = time.perf_counter(), mpt.optimise_layout(rig)
         elapsed = time.perf_counter() - start
         best = min(score(rig, layout, fresh) for layout in sorted(layouts, key=lambda p: score(rig, p, rough))[:8])

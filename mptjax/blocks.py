@@ -31,7 +31,7 @@ def _pool() -> ThreadPoolExecutor:
 def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
     # JAX's context managers act on one thread only.
-    x64, device = jax.config.read("jax_enable_x64"), jax.config.jax_default_device
+    x64, device = jax.config.read("jax_enable_x64"), jax.config.values["jax_default_device"]
 
     def run(item: Any) -> Any:
         with jax.enable_x64(x64), jax.default_device(device):

@@ -30,13 +30,17 @@ for _result in (Chosen, Options, Residuals, Rows, Smoothed):
 def use_compilation_cache(traces: bool = False) -> None:
     """Turn on JAX's cache, in the user's cache folder unless JAX_COMPILATION_CACHE_DIR names another."""
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    if jax.config.jax_compilation_cache_dir is None:
+    if _folder() is None:
         with contextlib.suppress(OSError):  # a read-only home only costs time
             folder = platformdirs.user_cache_dir("mptjax", ensure_exists=True)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", folder)
-    if traces and jax.config.jax_compilation_cache_dir and jax.config.jax_enable_compilation_cache:
+    if traces and _folder() and jax.config.values["jax_enable_compilation_cache"]:
         blocks.call_block = _call_kept
+
+
+def _folder() -> Any:
+    return jax.config.values["jax_compilation_cache_dir"]
 
 
 def _call_kept(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -50,7 +54,7 @@ def _call_kept(function: Callable[..., Any], *arguments: Any) -> Any:
 @functools.cache
 def _kept(function: Any, options: tuple[Any, ...], structure: Any, types: tuple[Any, ...]) -> Callable[..., Any]:
     identity = (function.__module__, function.__qualname__, options, str(structure), types, _environment())
-    path = Path(jax.config.jax_compilation_cache_dir) / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
+    path = Path(_folder()) / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
     try:
         content = bytearray(path.read_bytes())
         intact = content[:32] == hashlib.sha256(content[32:]).digest()

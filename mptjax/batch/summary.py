@@ -64,7 +64,7 @@ class Summary:
         if "background" in found:
             mean, drift = np.linalg.norm(found["background"].mean(0)), np.ptp(found["background"], axis=0).max()
             lines.append(
-                f"background: {in_units(mean, 'T')} removed"
+                f"background: {in_units(float(mean), 'T')} removed"
                 + (f", drifting by {in_units(drift, 'T')}" if drift else "")
             )
         if self.bad_time_rows:

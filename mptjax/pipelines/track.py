@@ -68,7 +68,7 @@ def track(
             fits = fit_recordings(model, recordings, found.each_frame(shape[-1]), block)
             anchors = from_fits(model, fits)
         smoothed = _smooth(model, recordings, found, time, anchors, steady)
-        if fits is None and not is_traced(smoothed) and (lone := smoothed.loose & ~anchors.chosen.anchored).any():
+        if fits is None and not is_traced(smoothed) and (lone := _lone(anchors, smoothed)).any():
             # With no neighbours to lean on, a frame that the common strength does not suit is best fitted freely.
             fits = fit_recordings(
                 model, np.where(lone[..., None], recordings, np.nan), found.each_frame(shape[-1]), block
@@ -108,3 +108,8 @@ def _smooth(
         steady,
     )
     return over_windows(smooth_block, model, series, frames)
+
+
+def _lone(anchors: Anchors, smoothed: Smoothed) -> Numeric:
+    """The frames that have no use for their neighbours, and that the smoother could not fit."""
+    return smoothed.loose & ~(anchors.chosen.anchored & (smoothed.kept > 4.5) & (smoothed.chi_square < 16))

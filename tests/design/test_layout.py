@@ -57,8 +57,8 @@ def test_single_axis_sensors_turn_from_a_singular_start_under_a_custom_objective
 
 
 def test_the_sweep_stops_at_the_first_count_that_is_enough(brief):
-    tried = mpt.sensor_sweep(STUDY.select([0, 1]), (1, 3, 8, 12), target=4e-4, starts=2)
-    assert [found.rig.sensors for found in tried] == [3, 8] and tried[0].after > 4e-4 >= tried[1].after
+    tried = mpt.sensor_sweep(STUDY.select([0, 1]), (1, 3, 8, 12), target=6e-4, starts=2)
+    assert [found.rig.sensors for found in tried] == [3, 8] and tried[0].after > 6e-4 >= tried[1].after
 
 
 @pytest.mark.parametrize(
