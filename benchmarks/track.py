@@ -39,8 +39,8 @@ def gaussian(fit, width):
     return position, np.gradient(position, 1e-3, axis=-2), peers.gaussian_filter(fit.moment, width)
 
 
-def accuracy():
-    for name in ("paper", "cube"):
+def accuracy(names=("paper", "cube")):
+    for name in names:
         setup = mpt.scenario(name)
         tuning, truth = jax.device_get((setup.simulate(seed=1, recordings=8), setup.split("test")))
         # Each baseline gets the settings that give it the best position on other trajectories.

@@ -182,7 +182,9 @@ def _round(model: Model, readings: Recordings, share: Numeric, mode: str, block:
         credible = xp.isfinite(estimate).all(-1) & ((not pooled) | (estimate[:, :2] < 15 * guess[:, :2]).all(-1))
         found = found._replace(noise=choose(credible, estimate, guess))
     left = residuals_with(found.noise)
-    found = found._replace(suspect=_uneven(left, dof, readings))
+    # A gross fault can pass for relative noise in every channel, but only for an absurd amount of it.
+    absurd = (found.noise[:, 1] > 0.1) & (not model.noise_known)
+    found = found._replace(suspect=_uneven(left, dof, readings) | absurd)
     if mode == "none":
         return state._replace(trial=found, done=~state.done)
 
