@@ -10,7 +10,7 @@ from mptjax.errors import InputError
 from mptjax.io.table import MAX_COLUMNS, MISSING
 from mptjax.io.units import is_unit
 
-COMMENTS = ("#", "%", "//")
+_COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 _LINES, _NUMERIC_LINES = 300, 24
@@ -36,6 +36,12 @@ def split(line: str, separator: str) -> list[str]:
     if '"' not in line:
         return [cell.strip() for cell in line.split(separator)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def is_comment(text: str) -> bool:
+    """Whether a line is a comment, and not a row that begins with a spreadsheet's error value."""
+    start = text.lstrip(' \t"')[:8].lower()
+    return start.startswith(_COMMENTS) and not any(start.startswith(word) for word in MISSING if word[:1] == "#")
 
 
 def _count_numbers(cells: list[str]) -> int:
@@ -66,7 +72,7 @@ def sniff(path: Path, head: str) -> Dialect:
     lines = head.split("\n")
     content, numeric = [], 0
     for number, line in enumerate(lines, 1):
-        if line.strip() and not line.lstrip(' \t"').startswith(COMMENTS):
+        if line.strip() and not is_comment(line):
             content.append((number, line))
             numeric += len(_DIGITS.findall(line[:500])) >= 5
         if len(content) == _LINES or numeric == _NUMERIC_LINES:
@@ -112,8 +118,8 @@ def _header(lines: list[str], separator: str, filled: int, width: int) -> tuple[
         named = [name for name in names if name]
         if len(named) < max(3, filled / 2) or _count_numbers(named) > len(named) / 2:
             continue
-        if not units and all(is_unit(name.strip("[]()")) for name in named):
-            units = [name.strip("[]()") for name in names]
+        if not units and all(name in MISSING or is_unit(name.strip("[]()")) for name in named):
+            units = [name.strip("[]()-") for name in names]
             continue
         names = [""] * (filled - len(names) == 1) + names  # R gives the row labels no name
         units += [""] * len(names)

@@ -104,7 +104,7 @@ def load_rig(path: PathLike) -> Rig:
         if source.stat().st_size > MAX_BYTES:
             raise InputError(f"a rig file may hold {MAX_BYTES // 10**6} MB at most; is this a recording?")
         try:
-            table = _lower_keys(tomllib.loads(_with_points(source.read_text("utf-8-sig"))))
+            table = _lower_keys(tomllib.loads(_with_points(_without_title(source.read_text("utf-8-sig")))))
             if table.get("format", FORMAT) != FORMAT:
                 raise InputError(f"format is {table['format']!r}, but this version of mptjax reads format {FORMAT}")
             return _to_rig(msgspec.convert(table, _RigFile))
@@ -114,6 +114,12 @@ def load_rig(path: PathLike) -> Rig:
             raise InputError(f"not valid TOML: {error}") from None
         except msgspec.ValidationError as error:
             raise InputError(_in_plain_words(str(error))) from None
+
+
+def _without_title(text: str) -> str:
+    """Lines of plain words above the first key made blank, which keeps the line numbers."""
+    title = re.match(r"(?:[^=\[\n]*\n){0,20}+(?=[^\n]*[=\[])", text)
+    return text if title is None else "\n" * title[0].count("\n") + text[title.end() :]
 
 
 def _with_points(text: str) -> str:

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from mptjax.errors import InputError
 
 MAX_COLUMNS = 20_000
-MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--")
+_SPREADSHEET_ERRORS = ("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!")
+MISSING = ("", "nan", "-nan", "na", "n/a", "null", "none", "-", "--", *_SPREADSHEET_ERRORS)
 
 
 class Batch(NamedTuple):

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mptjax.errors import InputError
-from mptjax.io.dialect import COMMENTS, Dialect, sniff
-from mptjax.io.table import MISSING, Batch, Table
+from mptjax.io.dialect import Dialect, is_comment, sniff
+from mptjax.io.table import Batch, Table
 
 BLOCK_BYTES = 1 << 23
 MAX_LINE_BYTES = 1 << 20
@@ -101,7 +101,7 @@ def _parse_untidy(
     lines = _decoded(table.path, block, line).replace("\0", "").split("\n")
     for row, text in enumerate(lines, line):
         cells = dialect.split(text)
-        if not any(cells) or (cells[0].startswith(COMMENTS) and cells[0].lower() not in MISSING):
+        if not any(cells) or is_comment(text):
             if len(cells) > 1 and not any(cells) and not table.timed:
                 table.note(f"{table.place(row=row)}: an empty row; with no times to tell, it counts as a missing frame")
             else:

@@ -115,6 +115,11 @@ def test_missing_values_and_row_numbers(tmp_path):
     assert next(RecordingReader(tmp_path / "run.csv", RIG).parts()).rows.tolist() == list(range(4, 16))
 
 
+def test_a_spreadsheet_error_in_the_first_column_is_no_comment(tmp_path):
+    found = load(tmp_path, CLEAN.replace("\n1.0,", "\n#VALUE!,"))
+    assert np.flatnonzero(np.isnan(found.times)).tolist() == [4] and len(found.times) == 12
+
+
 def write_hdf5(path):
     with h5py.File(path, "w") as file:
         for name in TABLE:

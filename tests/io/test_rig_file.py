@@ -58,7 +58,7 @@ def test_every_key_is_read_in_si_and_survives_saving(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeff# My rig\n\n" + FULL.replace("\n", "  # note\r\n"),
+        "\ufeffMy rig, bed A\n\n" + FULL.replace("\n", "  # note\r\n"),
         FULL.replace('"uT"', '"µT"')
         .replace('"mm"', '"Millimetres"')
         .replace("[volume]", "[Volume]")
