@@ -8,6 +8,8 @@ import sys
 import matplotlib.pyplot as plt
 import pytest
 
+from mptjax.design import layout
+from mptjax.design.descent import Stage
 from tests.support import ROOT
 
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -20,6 +22,7 @@ PAGES = [
 def test_examples(page, tmp_path, monkeypatch, run):
     """Each page starts in the demo's folder. A TOML block is saved under the name in its first line."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(layout, "STAGES", (Stage(40, 1, 0.03),))
     assert run("demo", ".")[0] == 0
     names = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):

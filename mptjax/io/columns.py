@@ -21,7 +21,7 @@ def index_names(table: Table) -> dict[str, list[int]]:
     """The columns under the `key` of each name, with and without its unit."""
     index = defaultdict(list)
     for column, name in enumerate(table.names):
-        for spelling in {key(name), key(units.split_unit(name)[0])} - {""}:
+        for spelling in {key(name), key(name.partition("[")[0]), key(units.split_unit(name)[0])} - {""}:
             index[spelling].append(column)
     return dict(index)
 

@@ -85,7 +85,7 @@ def common_strength(options: Options) -> tuple[Numeric, Numeric]:
     scores = _felt(costs).min(-1).sum(-1)
     best = xp.argmin(scores, -1)[:, None]
     centre = xp.take_along_axis(trials, best, -1)
-    rival = (scores < scores.min(-1, keepdims=True) + RIVAL) & (
+    rival = (scores < scores.min(-1, keepdims=True) + RIVAL + value.shape[1] / 2) & (
         (trials - centre) ** 2 > 16 * (spread + xp.take_along_axis(spread, best, -1))
     )
     weights = (options.cost + (value - centre[..., None]) ** 2 / variance < 12) / variance + 1e-20

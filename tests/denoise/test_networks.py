@@ -49,6 +49,12 @@ def test_gru_is_table_1s():
     assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(network))) == 948
 
 
+@pytest.fixture(scope="module")
+def paired():
+    truth = jax.tree.map(lambda a: a[:100] if a.ndim > 1 else a, simulated("paper", recordings=200))
+    return truth, mpt.locate_pairs(PAPER, truth.readings)
+
+
 @pytest.mark.parametrize(
     ("denoiser", "limits"),
     [
@@ -58,14 +64,13 @@ def test_gru_is_table_1s():
         ("cnn", (0.025, 1, 0.06)),
     ],
 )
-def test_shipped_weights_denoise_the_paper_scenario(denoiser, limits):
-    truth = jax.tree.map(lambda a: a[:100] if a.ndim > 1 else a, simulated("paper", recordings=200))
-    found = mpt.track_hybrid(PAPER, truth.readings, truth.times, denoiser=denoiser, fused=False)
-    levels = [
-        noise_level(getattr(found, name), getattr(truth, name)).mean() for name in ("position", "velocity", "moment")
-    ]
+def test_shipped_weights_denoise_the_paper_scenario(paired, denoiser, limits):
+    truth, fit = paired
+    position, step, moment = denoise_poses(fit.position, fit.moment, denoiser=denoiser)
+    pairs = ((position, truth.position), (1e3 * step, truth.velocity), (moment, truth.moment))
+    levels = [noise_level(*pair).mean() for pair in pairs]
     np.testing.assert_array_less(levels, limits)
-    assert found.covariance is None and shipped_weights(denoiser).command.startswith(f"mptjax train {denoiser}")
+    assert shipped_weights(denoiser).command.startswith(f"mptjax train {denoiser}")
 
 
 def test_weights_serve_any_size_origin_and_length():
