@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -139,8 +140,19 @@ def _survey_sample(
             plain_misfit=np.full_like(start.strength, np.inf),
             round=start.level + 1,
         )
-    step = functools.partial(_round, model, sample, share, mode, block)
-    found = repeat_while(lambda s: ~s.done.all(), step, state, is_traced(model, sample)).trial
+    traced = is_traced(model, sample)
+
+    def step(state: _State) -> _State:
+        if traced or not state.done.any():
+            return _round(model, sample, share, mode, block, state)
+        # The few recordings that need more rounds must not make the whole batch take them.
+        left, merged = np.flatnonzero(~state.done), jax.tree.map(np.array, state)
+        part = _round(model, sample[left], share[left], mode, block, jax.tree.map(lambda a: a[left], state))
+        for whole, values in zip(jax.tree.leaves(merged), jax.tree.leaves(part), strict=True):
+            whole[left] = values
+        return merged
+
+    found = repeat_while(lambda s: ~s.done.all(), step, state, traced).trial
     if _is_thin(model, mode) and readings.shape[1] > 2 * FEWEST:
         # Far more is left over than the readings' own roughness, and more than a fair model's error.
         rough = abs(third_differences(model, readings)[0]).reshape(len(readings), -1)
