@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import mptjax as mpt
-from mptjax.blocks import cores
+from mptjax.devices import cores
 
 
 def announce():

@@ -16,6 +16,7 @@ from benchmarks.common import announce, command, header, noisy, process, rms, ro
 from mptjax.design.descent import Design, evaluate
 from mptjax.design.objectives import objective_of
 from mptjax.design.surface import project
+from mptjax.devices import compiled
 
 BED, WALL = (mpt.Cylinder([0, 0, 0], [0, 0, 1], radius, 0.2) for radius in (0.05, 0.06))
 STUDIES = {
@@ -70,10 +71,8 @@ def score(rig, positions, poses):
     positions = project(rig.mount.surface, positions)
     if (np.linalg.norm(positions[:, None] - positions, axis=-1) + np.eye(len(positions))).min() < SPACING * (1 - 1e-6):
         return np.inf
-    return (
-        1e3
-        * float(evaluate(rig, Design(positions.astype(np.float32), rig.axes), poses, objective_of("position"))) ** 0.5
-    )
+    variance = compiled(evaluate, objective=objective_of("position"))
+    return 1e3 * float(variance(rig, Design(positions.astype(np.float32), rig.axes), poses)) ** 0.5
 
 
 def evolved(name, rig, budget):

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 import mptjax as mpt
 from benchmarks.common import announce, command, header, row, seconds
-from mptjax.io.rig_file import in_lab_units
+from mptjax.io.rig_writer import in_lab_units
 
 SETUP = mpt.scenario("cube")
 RIG = in_lab_units(SETUP.rig)

@@ -14,8 +14,8 @@ from .design.layout import optimise_layout as optimise_layout
 from .design.layout import sensor_sweep as sensor_sweep
 from .errors import InputError as InputError
 from .io.recording import load_recording as load_recording
-from .io.rig_file import load_rig as load_rig
-from .io.rig_file import save_rig as save_rig
+from .io.rig_reader import load_rig as load_rig
+from .io.rig_writer import save_rig as save_rig
 from .io.save import save_recording as save_recording
 from .io.save import save_track as save_track
 from .io.track_file import load_track as load_track

@@ -5,8 +5,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from mptjax.errors import InputError
+from jax import lax
 
 Numeric: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer. Host code keeps NumPy as NumPy, so that float64 survives."""
@@ -29,27 +28,6 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, otherwise `numpy`."""
     return jnp if _holds(jax.Array, trees) else np
-
-
-def as_floats(value: Any, name: str) -> Numeric:
-    """`value` as a floating array of its own kind. A masked array's gaps become NaN."""
-    try:
-        array = namespace(value).asarray(value)
-        if array.dtype.kind == "c":
-            raise ValueError("it is complex")
-        if array.dtype not in (np.float32, np.float64):
-            array = array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of real numbers: {error}") from None
-    return np.where(value.mask, np.nan, array) if isinstance(value, np.ma.MaskedArray) else array
-
-
-def as_vectors(value: Any, name: str) -> Numeric:
-    """`value` as a floating array of shape (..., 3)."""
-    array = as_floats(value, name)
-    if array.shape[-1:] != (3,):
-        raise InputError(f"{name} must have shape (..., 3), got {array.shape}")
-    return array
 
 
 def working_dtype(array: Numeric) -> np.dtype:
@@ -100,3 +78,8 @@ def dot(a: Numeric, b: Numeric) -> jax.Array:
 def cross(a: Numeric, b: Numeric) -> jax.Array:
     """The cross product over the first axis."""
     return jnp.stack([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
+def normalised(vector: Numeric) -> jax.Array:
+    """Scaled to length one over the first axis. For the kernels, whose vectors are of order one."""
+    return vector * lax.rsqrt(dot(vector, vector) + 1e-20)

@@ -1,72 +1,37 @@
 """Running a jitted function over any number of rows, with few compilations and every core."""
 
 import functools
-import operator
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mptjax.arrays import is_traced, namespace
-from mptjax.lanes import map_selected, on_cpu
+from mptjax.devices import compiled, in_parallel, on_cpu, on_every_device
+from mptjax.lanes import map_selected
 
 State = TypeVar("State")
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "mptjax")
-
-
-def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
-    # JAX's context managers act on one thread only.
-    x64, device = jax.config.read("jax_enable_x64"), jax.config.values["jax_default_device"]
-
-    def run(item: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return task(item)
-
-    return list(_pool().map(run, items))
-
-
-def across_devices(rows: Any) -> Any:
-    """`rows` with their leading axis shared among as many of this host's devices as divide it."""
-    devices, length = jax.local_devices(), len(jax.tree.leaves(rows)[0])
-    count = max(n for n in range(1, len(devices) + 1) if length % n == 0)
-    return jax.device_put(rows, NamedSharding(Mesh(np.array(devices[:count]), "rows"), PartitionSpec("rows")))
+compile_kernel: Callable[..., Callable[..., Any]] = compiled
+"""What turns a kernel and its static options into code to run. The command line puts its cache of traces here."""
 
 
 def block_size(rows: int, values_per_row: int) -> int:
-    """One of a few powers of two, so that recordings of any length share their compilations."""
+    """One of three powers of two, so that recordings of any length share their compilations."""
     if rows <= 8:
         return 8
-    budget, most = (1 << 20, 1 << 14) if on_cpu() else (1 << 25, 1 << 18)
-    largest = min(most, max(128, 1 << int(np.log2(budget / values_per_row))))
-    return largest if on_cpu() or rows > 1 << 13 else min(largest, 1 << 13)
+    budget, middle, most = (1 << 20, 1 << 10, 1 << 14) if on_cpu() else (1 << 25, 1 << 13, 1 << 18)
+    largest = min(most, max(128, 1 << (budget // values_per_row).bit_length() - 1))
+    return largest if rows > 1 << 14 else min(largest, middle)
 
 
-call_block: Callable[..., Any] = operator.call
-"""How a concrete block is handed to its function. The command line puts its cache of traces here."""
-
-
-def split_options(function: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A function, or a `partial` with keywords, in a form that can key a cache."""
-    return getattr(function, "func", function), tuple(getattr(function, "keywords", {}).items())
-
-
-def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) -> Any:
-    """`function(shared, block of rows, count)` over all `rows`, a pytree with one leading axis.
+def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int, **static: Any) -> Any:
+    """`function(shared, block of rows, count, **static)` over all `rows`, a pytree with one leading axis.
 
     Blocks are padded with zeros to `size`, and `count` says how many rows are real. Concrete input gives NumPy
     results; traced input is looped over inside the trace.
@@ -74,41 +39,35 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int) 
     leaves, structure = jax.tree.flatten(rows)
     length = len(leaves[0])
     if is_traced(shared, leaves):
-        return _map_traced(function, shared, rows, length, size)
+        return _map_traced(functools.partial(function, **static), shared, rows, length, size)
     leaves = [np.asarray(leaf) for leaf in leaves]
     if length > size and (devices := jax.local_device_count()) > 1:
-        function, size = _on_every_device(*split_options(function)), size * devices
+        kernel, size = on_every_device(function, **static), size * devices
+    else:
+        kernel = compile_kernel(function, **static)
 
-    def compute(start: int) -> Any:
+    def compute(start: int) -> tuple[list[np.ndarray], Any]:
         block = jax.tree.unflatten(structure, [_padded(leaf[start : start + size], size) for leaf in leaves])
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
-            return call_block(function, shared, block, np.int32(min(size, length - start)))
+            parts, layout = jax.tree.flatten(kernel(shared, block, np.int32(min(size, length - start))))
+        return [np.asarray(part)[: length - start] for part in parts], layout
 
-    # The first block also compiles, and shows the results' shapes.
-    first, layout = jax.tree.flatten(compute(0))
     if length <= size:
-        return jax.tree.unflatten(layout, [np.asarray(part)[:length].copy() for part in first])
-    results = [np.empty((length, *part.shape[1:]), part.dtype) for part in first]
+        parts, layout = compute(0)
+        return layout.unflatten([part.copy() for part in parts])
+    results: list[np.ndarray] = []
+    allocating = threading.Lock()
 
-    def store(start: int) -> None:
-        for whole, part in zip(results, jax.tree.leaves(compute(start)) if start else first, strict=True):
-            whole[start : start + size] = np.asarray(part)[: length - start]
+    def store(start: int) -> Any:
+        parts, layout = compute(start)
+        with allocating:
+            if not results:
+                results.extend(np.empty((length, *part.shape[1:]), part.dtype) for part in parts)
+        for whole, part in zip(results, parts, strict=True):
+            whole[start : start + size] = part
+        return layout
 
-    in_parallel(store, range(0, length, size))
-    return jax.tree.unflatten(layout, results)
-
-
-@functools.lru_cache(64)
-def _on_every_device(function: Callable[..., Any], options: tuple[Any, ...]) -> Callable[..., Any]:
-    """`function` on a block for each of this host's devices at once."""
-
-    def share(shared: Any, rows: Any, count: jax.Array) -> Any:
-        size = len(jax.tree.leaves(rows)[0])
-        return function(shared, rows, jnp.clip(count - size * lax.axis_index("rows"), 0, size), **dict(options))
-
-    whole, split = PartitionSpec(), PartitionSpec("rows")
-    mesh = Mesh(np.array(jax.local_devices()), "rows")
-    return jax.jit(jax.shard_map(share, mesh=mesh, in_specs=(whole, split, whole), out_specs=split, check_vma=False))
+    return in_parallel(store, range(0, length, size))[0].unflatten(results)
 
 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:

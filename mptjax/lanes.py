@@ -15,10 +15,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from mptjax.arrays import is_traced
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+from mptjax.devices import on_cpu
 
 
 def tile_size(frames: int, channels: int, starts: int = 1) -> int:
@@ -41,6 +38,11 @@ def identity(size: int, like: Array) -> Array:
 
 def diagonal(matrix: Float[Array, "n n ..."]) -> Float[Array, "n ..."]:
     return matrix.reshape(-1, *matrix.shape[2:])[:: matrix.shape[1] + 1]
+
+
+def position_variance(covariance: Float[Array, "n n ..."]) -> Array:
+    """The mean squared distance from the true position, whose coordinates come first in `covariance`."""
+    return covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
 
 
 def total(terms: Float[Array, "n ..."], combine: Any = jnp.add) -> Array:
@@ -136,30 +138,6 @@ def product(a: Float[Array, "n k ..."], b: Float[Array, "k m ..."]) -> Float[Arr
 def quadratic(matrix: Float[Array, "n n ..."], vector: Float[Array, "n ..."]) -> Float[Array, "..."]:
     """vᵀ·M·v."""
     return total(vector * total(matrix * vector[:, None]))
-
-
-def pick(options: Any, cost: Float[Array, "k ..."]) -> Any:
-    """From each leaf (·, k, ...) of `options`, the first entry whose `cost` is lowest. NaN never wins."""
-    cost = jnp.where(jnp.isnan(cost), jnp.inf, cost)
-
-    def entry(index: Any) -> Any:
-        return jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, index, a.ndim - cost.ndim, False), (options, cost))
-
-    if not on_cpu():
-        index = cost.argmin(0)
-        return jax.tree.map(
-            lambda a: jnp.take_along_axis(a, jnp.expand_dims(index, range(a.ndim - index.ndim)), -cost.ndim).squeeze(
-                -cost.ndim
-            ),
-            options,
-        )
-
-    def keep_better(index: Array, best: Any) -> Any:
-        other = entry(index)
-        return jax.tree.map(lambda a, b: jnp.where(other[1] < best[1], a, b), other, best)
-
-    # On a CPU this loop is three times as fast as `argmin` and a gather.
-    return lax.fori_loop(1, len(cost), keep_better, entry(0))[0]
 
 
 def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Any) -> Any:

@@ -3,8 +3,11 @@
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_floats, namespace
+from mptjax.arrays import Numeric, namespace
+from mptjax.checks import as_floats
 from mptjax.errors import InputError
+
+__all__ = ["fluctuation_level", "improvement", "noise_level", "pseudo_log", "spectrum"]
 
 Series = Float[ArrayLike, "... frames components"]
 

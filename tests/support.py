@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
-from mptjax.io.rig_file import in_lab_units
+from mptjax.io.rig_writer import in_lab_units
 
 ROOT = Path(__file__).parents[1]
 MEASURED = ROOT.parent / "shared" / "data" / "zju"
@@ -47,17 +47,6 @@ def poses(count, seed, low=0.01, high=0.09, strength=0.05):
 @functools.cache
 def simulated(name, frames=500, recordings=None):
     return jax.device_get(mpt.scenario(name).simulate(frames, seed=404, recordings=recordings))
-
-
-def rms(errors):
-    return np.sqrt(np.mean(np.sum(np.square(errors, dtype=float), -1)))
-
-
-def mahalanobis(result, position):
-    error = np.asarray(result.position - position, float)
-    return np.einsum(
-        "...i,...i", error, np.linalg.solve(result.covariance[..., :3, :3].astype(float), error[..., None])[..., 0]
-    )
 
 
 def assert_gradient(function, argument, step, rtol=1e-4):

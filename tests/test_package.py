@@ -1,19 +1,23 @@
 """Promises of the package as a whole."""
 
 import ast
+import graphlib
+import inspect
 import re
 import subprocess
 import sys
 
 import mptjax as mpt
+from benchmarks.cases import CASES
+from mptjax.cli.app import COMMANDS
 from tests.support import ROOT
 
 LAYERS = [
     "version errors progress",
-    "arrays",
-    "lanes series metrics",
-    "blocks",
-    "physics",
+    "arrays devices",
+    "checks lanes series statistics",
+    "metrics blocks",
+    "pooling physics",
     "rig",
     "results",
     "simulation uncertainty solve",
@@ -25,19 +29,37 @@ LAYERS = [
     "calibration training",
     "plot batch",
     "report",
+    "__init__",
     "cli",
-    "__main__ __init__",
+    "__main__",
 ]
 
 
-def test_imports_run_one_way():
-    level = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
-    for path in (ROOT / "mptjax").rglob("*.py"):
-        own = path.relative_to(ROOT / "mptjax").parts[0].removesuffix(".py")
+def imports():
+    """For each module, as its path below the package, the package's modules that it imports anywhere."""
+    files = {path.relative_to(ROOT / "mptjax").with_suffix("").parts: path for path in ROOT.glob("mptjax/**/*.py")}
+    found = {}
+    for own, path in files.items():
+        names = []
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mptjax"):
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert name == own or level[name] < level[own], f"{path} imports {name}"
+            if isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                names += [(*node.module.split("."), alias.name) for alias in node.names]
+            elif isinstance(node, ast.Import):
+                names += [(*alias.name.split("."), "") for alias in node.names]
+        inner = [name[1:] for name in names if name[0] == "mptjax"]
+        found[own] = {
+            next(m for m in (n, (*n, "__init__"), n[:-1], (*n[:-1], "__init__")) if m in files) for n in inner
+        }
+    return found
+
+
+def test_imports_run_one_way():
+    level, graph = {name: number for number, names in enumerate(LAYERS) for name in names.split()}, imports()
+    for own, others in graph.items():
+        for other in others:
+            assert other[0] == own[0] or level[other[0]] < level[own[0]], f"{own} imports {other}"
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle within a layer
 
 
 def test_importing_is_light_and_changes_no_setting():
@@ -59,3 +81,12 @@ def test_every_public_name_loads_and_is_in_the_manual():
         for name in module.__all__:
             assert getattr(module, name) is not None
             assert name in manual, name
+
+
+def test_every_public_function_and_command_has_a_benchmark():
+    names = {f"mptjax {module.__name__.rpartition('.')[2]}" for module in COMMANDS}
+    for prefix in ("", "denoise.", "flow.", "plot.", "metrics."):
+        module = getattr(mpt, prefix[:-1]) if prefix else mpt
+        found = {name: inspect.unwrap(getattr(module, name)) for name in module.__all__}
+        names |= {prefix + name for name, value in found.items() if inspect.isfunction(value)}
+    assert names - set(CASES) == set()

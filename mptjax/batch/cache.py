@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import jax
 import platformdirs
 
 from mptjax import blocks
+from mptjax.devices import compiled
 from mptjax.errors import InputError
 from mptjax.io.atomic import atomically
 from mptjax.smooth.branches import Chosen, Options
@@ -36,24 +38,33 @@ def use_compilation_cache(traces: bool = False) -> None:
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", folder)
     if traces and _folder() and jax.config.values["jax_enable_compilation_cache"]:
-        blocks.call_block = _call_kept
+        blocks.compile_kernel = _kept_kernel
 
 
 def _folder() -> Any:
     return jax.config.values["jax_compilation_cache_dir"]
 
 
-def _call_kept(function: Callable[..., Any], *arguments: Any) -> Any:
-    plain, options = blocks.split_options(function)
-    if "<locals>" in plain.__qualname__ or jax.local_device_count() > 1:  # its name would not identify it
-        return function(*arguments)
-    leaves, structure = jax.tree.flatten(arguments)
-    return _kept(plain, options, structure, tuple(jax.typeof(leaf) for leaf in leaves))(*leaves)
-
-
 @functools.cache
-def _kept(function: Any, options: tuple[Any, ...], structure: Any, types: tuple[Any, ...]) -> Callable[..., Any]:
-    identity = (function.__module__, function.__qualname__, options, str(structure), types, _environment())
+def _kept_kernel(function: Any, **static: Any) -> Callable[..., Any]:
+    if "<locals>" in function.__qualname__ or jax.local_device_count() > 1:  # its name would not identify it
+        return compiled(function, **static)
+    loading, loaded = threading.Lock(), {}
+
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        kind = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        with loading:
+            if kind not in loaded:
+                loaded[kind] = _trace(function, static, structure, [jax.typeof(leaf) for leaf in leaves])
+        return loaded[kind](*leaves)
+
+    return call
+
+
+def _trace(function: Any, static: dict[str, Any], structure: Any, types: list[Any]) -> Callable[..., Any]:
+    """`function` of flat arguments, from the file that holds its trace. A missing or damaged file is made anew."""
+    identity = (function.__module__, function.__qualname__, static, str(structure), types, _environment())
     path = Path(_folder()) / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
     try:
         content = bytearray(path.read_bytes())
@@ -61,12 +72,12 @@ def _kept(function: Any, options: tuple[Any, ...], structure: Any, types: tuple[
     except OSError:
         intact = False
     if not intact:
-        flat = jax.jit(lambda *leaves: function(*structure.unflatten(leaves), **dict(options)))
+        flat = jax.jit(lambda *leaves: function(*structure.unflatten(leaves), **static))
         content = jax.export.export(flat)(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)).serialize()
         content = bytearray(hashlib.sha256(content).digest()) + content
         with contextlib.suppress(InputError, OSError), atomically(path) as partial:
             partial.write_bytes(content)
-    return jax.jit(jax.export.deserialize(content[32:]).call)
+    return compiled(jax.export.deserialize(content[32:]).call)
 
 
 @functools.cache

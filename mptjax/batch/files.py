@@ -1,18 +1,21 @@
 """`track_files`: a batch of recordings, in this process or on a Dask cluster."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from mptjax.batch import ledger
 from mptjax.batch.cache import use_compilation_cache
 from mptjax.batch.stream import Settings, track_file
-from mptjax.blocks import cores
+from mptjax.devices import cores, with_this_threads_settings
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, existing, remove_partials
-from mptjax.io.rig_file import rig_text
+from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
@@ -20,6 +23,8 @@ from mptjax.version import VERSION
 
 SMALL_BYTES = 8_000_000
 """Files below this size cannot keep every core busy alone, so several are solved at once."""
+AT_ONCE = 5
+"""How many for each core: enough to fill the smoother's blocks. Beyond four cores, Python's own lock sets the pace."""
 
 
 class Outcome(NamedTuple):
@@ -36,6 +41,7 @@ class _Job(NamedTuple):
     output: Path
     rig: Rig
     settings: Settings
+    x64: bool
     setup: str
 
 
@@ -48,11 +54,13 @@ def track_files(
     format: str = "csv",
     client: Any = None,
     progress: bool = False,
+    report: Callable[[Outcome], None] | None = None,
 ) -> list[Outcome]:
     """Track each recording into `folder`. A bad file is reported in its outcome, and the rest go on.
 
     An output is skipped if it is finished and its recording, rig and settings are unchanged. With a
     `dask.distributed` `client`, the workers do the work; they must see the files under the same paths.
+    `report` is called with each outcome as soon as it is known.
     """
     settings.check()
     suffix, folder = check_format(f"track.{format}"), Path(folder).absolute()
@@ -60,17 +68,22 @@ def track_files(
         raise InputError(f"{folder}: with several recordings the output is a folder, but this is a file")
     sources = list({Path(path).resolve(): Path(path).absolute() for path in recordings}.values())
     weights = settings.weights and ledger.digest(settings.weights)
-    setup = repr((VERSION, rig_text(rig), settings._replace(weights=weights)))
+    x64 = jax.config.read("jax_enable_x64")
+    setup = repr((VERSION, rig_text(rig), settings._replace(weights=weights), x64))
     settings = settings._replace(weights=settings.weights and str(Path(settings.weights).absolute()))
     jobs = [
-        _Job(*paths, rig, settings, setup)
+        _Job(*paths, rig, settings, x64, setup)
         for paths in zip(sources, ledger.output_paths(sources, folder, suffix), strict=True)
     ]
-    outcomes = {}
+    outcomes, outputs = {}, [path for job in jobs for path in (job.output, ledger.entry_path(job.output))]
+    remove_partials(outputs)
     with progress_bar("Tracking", progress) as show:
         for outcome in _here(jobs) if client is None else _on_cluster(client, jobs):
             outcomes[outcome.recording] = outcome
             show(len(outcomes) / len(jobs), outcome.recording.name)
+            if report is not None:
+                report(outcome)
+    remove_partials(outputs)  # of workers that died
     return [outcomes[source] for source in sources]
 
 
@@ -79,8 +92,8 @@ def _attempt(job: _Job) -> Outcome:
         key = hashlib.sha256((ledger.digest(existing(job.recording)) + job.setup).encode()).hexdigest()
         if (lines := ledger.finished_summary(job.recording, job.output, key)) is not None:
             return Outcome(job.recording, job.output, "skipped", lines)
-        remove_partials(job.output)
-        lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
+        with jax.enable_x64(job.x64):  # another thread or machine has its own setting
+            lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
         ledger.record(job.recording, job.output, key, lines)
         return Outcome(job.recording, job.output, "tracked", lines)
     except Exception as error:  # whatever one file does, the others must finish
@@ -93,11 +106,16 @@ def _failure(job: _Job, error: BaseException) -> Outcome:
 
 
 def _here(jobs: list[_Job]) -> Iterator[Outcome]:
-    small = [job.recording.is_file() and job.recording.stat().st_size < SMALL_BYTES for job in jobs]
-    small[:1] = [False]  # the first file compiles for all the others
-    yield from (_attempt(job) for job, is_small in zip(jobs, small, strict=False) if not is_small)
-    with ThreadPoolExecutor(cores()) as pool:
-        yield from pool.map(_attempt, [job for job, is_small in zip(jobs, small, strict=False) if is_small])
+    for small, group in itertools.groupby(jobs, _is_small):
+        if not small:
+            yield from map(_attempt, group)
+            continue
+        with ThreadPoolExecutor(AT_ONCE * min(cores(), 4)) as pool:
+            yield from pool.map(with_this_threads_settings(_attempt), group)
+
+
+def _is_small(job: _Job) -> bool:
+    return not job.recording.is_file() or job.recording.stat().st_size < SMALL_BYTES
 
 
 def _attempt_on_worker(job: _Job) -> Outcome:

@@ -15,13 +15,13 @@ def digest(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _entry_path(output: Path) -> Path:
+def entry_path(output: Path) -> Path:
     return output.with_name(f".{output.name}.json")
 
 
 def _entry(output: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError):
-        if isinstance(entry := json.loads(_entry_path(output).read_text("utf-8")), dict):
+        if isinstance(entry := json.loads(entry_path(output).read_text("utf-8")), dict):
             return entry
     return {}
 
@@ -40,7 +40,7 @@ def finished_summary(recording: Path, output: Path, job: str) -> list[str] | Non
 
 
 def record(recording: Path, output: Path, job: str, summary: list[str]) -> None:
-    with atomically(_entry_path(output)) as partial:
+    with atomically(entry_path(output)) as partial:
         partial.write_text(json.dumps(_state(recording, output, job) | {"summary": summary}), "utf-8")
 
 

@@ -1,21 +1,21 @@
 """One recording file to one track file, with reading, solving and writing side by side."""
 
 import dataclasses
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from mptjax.batch.chunks import chunk_frames, chunks, read_ahead
-from mptjax.batch.summary import Summary
+from mptjax.batch.summary import UNFITTED, Summary
 from mptjax.denoise.weights import chosen_weights
 from mptjax.errors import InputError, about
 from mptjax.io.atomic import PathLike, check_output
 from mptjax.io.recording import Part, RecordingReader
 from mptjax.io.save import track_metadata
 from mptjax.io.writer import table_writer
+from mptjax.pipelines.chunks import Chunk, chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.hybrid import track_hybrid
 from mptjax.pipelines.locate import locate
@@ -66,10 +66,10 @@ def track_file(
     metadata = track_metadata(rig, settings._asdict() | {"recording": Path(recording).name})
     with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for part, own in read_ahead(chunks(reader.parts(), chunk_frames(rig.channels))):
+        for part, own in _read_ahead(chunks(reader.parts(), rig.channels)):
             result = _solve(recording, rig, settings, part, reader.timed)
             summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
-            result = _frames(result, own)
+            result = dataclasses.replace(result, **own_frames(result, own))
             summary.add(result, part.rows[own])
             if writing is not None:
                 writing.result()
@@ -78,6 +78,8 @@ def track_file(
                 show(part.progress, f"{summary.frames:,} frames")
         assert writing is not None
         writing.result()
+        if summary.unfitted == summary.frames:
+            raise InputError(f"{recording}: it holds {UNFITTED}")
     return summary
 
 
@@ -95,16 +97,13 @@ def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed:
                 result = dataclasses.replace(
                     result, status=result.status | flag(timing(part.times, 1).bad[0], Status.BAD_TIME)
                 )
-    if result.unfitted_background:
-        raise InputError(
-            f"{recording}: it holds a background field, such as Earth's, that these sensors cannot tell from the "
-            "magnet's. Record a few seconds without the magnet, and give that file with --empty"
-        )
     return result
 
 
-def _frames(result: Poses, own: slice) -> Poses:
-    per_frame: dict[str, Any] = {
-        name: value[own] for name, value in vars(result).items() if isinstance(value, np.ndarray) and value.ndim
-    }
-    return dataclasses.replace(result, **per_frame)
+def _read_ahead(source: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The chunks of `source`, with the next one made on another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, source, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, source, None)
+            yield chunk

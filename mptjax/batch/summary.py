@@ -5,17 +5,14 @@ from collections import Counter
 
 import numpy as np
 
+from mptjax.io.units import in_units
 from mptjax.results import Poses, Status
 
 ROWS_SHOWN = 8
-
-
-def in_units(value: float, unit: str) -> str:
-    """Three digits, with the prefix that suits: 0.000305 m is "0.305 mm"."""
-    size, prefix = next(
-        (pair for pair in ((1.0, ""), (1e-3, "m"), (1e-6, "µ")) if abs(value) >= pair[0] / 10), (1e-9, "n")
-    )
-    return f"{value / size:.3g} {prefix}{unit}"
+UNFITTED = (
+    "a background field, such as Earth's, that these sensors cannot tell from the magnet's. "
+    "Record a few seconds without the magnet, and give that file with --empty"
+)
 
 
 @dataclasses.dataclass
@@ -24,6 +21,7 @@ class Summary:
 
     frames: int = 0
     ok: int = 0
+    unfitted: int = 0
     flags: Counter[str] = dataclasses.field(default_factory=Counter)
     samples: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
     bad_time_rows: list[int] = dataclasses.field(default_factory=list)
@@ -33,6 +31,7 @@ class Summary:
     def add(self, result: Poses, rows: np.ndarray) -> None:
         """Count a chunk's `result`, whose frames came from these `rows` of the file."""
         self.frames, self.ok = self.frames + len(rows), self.ok + int(result.ok.sum())
+        self.unfitted += len(rows) * bool(result.unfitted_background)
         self.flags.update(result.flag_counts())
         self.bad_time_rows += rows[result.status & Status.BAD_TIME.value > 0][: ROWS_SHOWN + 1].tolist()
         good = np.flatnonzero(result.ok)
@@ -67,10 +66,10 @@ class Summary:
                 f"background: {in_units(float(mean), 'T')} removed"
                 + (f", drifting by {in_units(drift, 'T')}" if drift else "")
             )
-        if self.bad_time_rows:
-            shown = ", ".join(map(str, self.bad_time_rows[:ROWS_SHOWN])) + ", ..." * (
-                len(self.bad_time_rows) > ROWS_SHOWN
-            )
+        if self.unfitted:
+            lines.append(f"note: {self.unfitted:,} frames are flagged for {UNFITTED}")
+        if rows := self.bad_time_rows:
+            shown = ", ".join(map(str, rows[:ROWS_SHOWN])) + ", ..." * (len(rows) > ROWS_SHOWN)
             lines.append(f"missing, repeated or backward time in row {shown}")
         if self.flags["POOR_FIT"] > self.frames / 2:
             lines.append("most frames fit poorly: check the rig's units, axes, [noise] and [magnet], or give --empty")

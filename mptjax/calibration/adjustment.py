@@ -13,6 +13,7 @@ from mptjax.arrays import perpendiculars
 from mptjax.physics.dipole import MU0_OVER_4PI, field, response
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
+from mptjax.statistics import GAUSSIAN_MEDIAN
 
 OUTLIER = 3.5
 """A residual of this many deviations has half its weight (Cauchy's loss)."""
@@ -68,14 +69,14 @@ def _linearised(
 
 def _deviations(rig: Rig, signal: np.ndarray, residual: np.ndarray, spare: float) -> np.ndarray:
     """The noise of each reading, as the mix of absolute and relative that best explains the residuals' sizes."""
-    size = np.sqrt(np.add.reduceat(signal**2, np.cumsum((0, *rig.counts[:-1])), 1))[:, rig.sensor_of_channel]
+    size = rig.sensor_sizes(signal)
     known = np.isfinite(residual)
     some = slice(None, None, max(1, known.sum() // 20000))
     sizes, errors, typical = size[known][some], abs(residual[known][some]) + 1e-30, np.median(size)
     trials = []
     for ratio in (0, 0.1, 0.3, 1, 3, 10):
         shape = noise_variance(1, ratio / typical, sizes) ** 0.5
-        level = max(np.median(errors / shape) / 0.6745, 1e-7 * typical)
+        level = max(np.median(errors / shape) / GAUSSIAN_MEDIAN, 1e-7 * typical)
         trials.append(
             (np.mean(np.log(level * shape) + 2.5 * np.log1p((errors / (level * shape)) ** 2 / 4)), ratio, level)
         )

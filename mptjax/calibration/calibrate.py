@@ -6,15 +6,14 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from mptjax.arrays import as_vectors
 from mptjax.calibration.adjustment import Adjusted, Observations, adjust, packed, unpacked
+from mptjax.checks import as_vectors
 from mptjax.errors import InputError
 from mptjax.faults.naming import lifeless
 from mptjax.pipelines.diagnose import diagnose
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Status
-from mptjax.rig.rig import Rig
-from mptjax.solve.model import checked_readings
+from mptjax.rig.rig import Rig, checked_readings
 
 MAX_SENSORS = 256
 MOST_READINGS = 250_000
@@ -116,7 +115,7 @@ def _frames(rig: Rig, readings: Any, reference: tuple[Any, Any] | None) -> tuple
             f"with {rig.channels} channels, calibration needs reference poses; without them it takes 9 or more"
         )
     values, poses = values.reshape(-1, rig.channels), poses.reshape(-1, 6)
-    values[~(abs(values) < rig.range * (1 - 1e-6))] = np.nan
+    values[~(abs(values) < rig.limit)] = np.nan
     usable = ((abs(values) > 0).sum(1) >= min(rig.channels, 6)) & (
         np.isfinite(poses[:, :3]).all(1) | (reference is None)
     )

@@ -5,14 +5,13 @@ from jaxtyping import ArrayLike, Float
 
 from mptjax.errors import InputError
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import Rig
-from mptjax.solve.model import checked_readings
+from mptjax.rig.rig import Rig, checked_readings
 
 
 def with_empty(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> Rig:
     """The rig with each channel's offset, Earth's field included, and noise floor taken from empty `readings` (T)."""
     values = np.asarray(checked_readings(rig, readings), float).reshape(-1, rig.channels)
-    values = np.ma.masked_where(~(abs(values) < np.asarray(rig.range)), values)
+    values = np.ma.masked_where(~(abs(values) < np.asarray(rig.limit)), values)
     if values.count(0).max() < 2:
         raise InputError("an empty recording needs at least two frames with readings")
     deviations = abs(values - np.ma.median(values, 0))

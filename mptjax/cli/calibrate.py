@@ -19,9 +19,9 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
-    from mptjax.batch.summary import in_units
     from mptjax.calibration.reference import poses_at
     from mptjax.io.atomic import check_output
+    from mptjax.io.units import in_units
 
     check_output(options.output, [options.rig, options.empty, *options.recordings, *options.reference])
     if options.reference and len(options.reference) != len(options.recordings):

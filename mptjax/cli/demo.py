@@ -12,9 +12,9 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
-    from mptjax.batch.summary import in_units
-    from mptjax.io.rig_file import in_lab_units
+    from mptjax.io.rig_writer import in_lab_units
     from mptjax.io.save import save_poses
+    from mptjax.io.units import in_units
     from mptjax.plot.figures import save_figure, track_overview
 
     setup, folder = mpt.scenario("cube"), options.folder

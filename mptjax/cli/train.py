@@ -6,14 +6,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from mptjax.cli.options import seed
+from mptjax.cli.options import NETWORKS, seed
 from mptjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "network", choices=("cnn", "gru", "hybrid", "small-hybrid"), help="all but hybrid have the paper's sizes"
-    )
+    parser.add_argument("network", choices=NETWORKS, help="all but hybrid have the paper's sizes")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="WEIGHTS", help="a .safetensors file")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--rig", type=Path, help="simulate this rig, which must give its volume, noise and magnet")

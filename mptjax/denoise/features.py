@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mptjax.arrays import namespace, norm, unit
-from mptjax.denoise.shrinkage import GAUSSIAN_MEDIAN, median_size, wavelet
+from mptjax.denoise.shrinkage import median_size, wavelet
+from mptjax.statistics import GAUSSIAN_MEDIAN
 
 Vectors = Float[Array, "series frames 3"]
 CROSSING = 200.0
@@ -37,7 +38,7 @@ def _compressed(vectors: Vectors) -> Vectors:
 
 def _typical(vectors: Vectors) -> Float[Array, "series 1 1"]:
     """The deviation of each component that the vectors' median shows."""
-    values = vectors.reshape(len(vectors), -1).T
+    values = jnp.reshape(vectors, (len(vectors), -1)).T
     return (median_size(values, values != 0) / GAUSSIAN_MEDIAN)[:, None, None]
 
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import matmul
-from mptjax.lanes import on_cpu
+from mptjax.devices import on_cpu
 
 Series = Float[Array, "series frames features"]
 

@@ -6,19 +6,23 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_vectors, is_traced, namespace, norm, unit
+from mptjax.arrays import Numeric, is_traced, namespace, norm, unit
 from mptjax.blocks import map_blocks, returned_like
+from mptjax.checks import as_vectors
 from mptjax.denoise.features import Vectors, steps
 from mptjax.denoise.kinds import FEATURES, run_network
 from mptjax.denoise.shrinkage import wavelet
 from mptjax.denoise.weights import Weights, chosen_weights
+from mptjax.devices import on_cpu
 from mptjax.errors import InputError
-from mptjax.lanes import on_cpu
 from mptjax.series import filled
-from mptjax.survey.statistics import median
+from mptjax.statistics import median
 
 WINDOW, MARGIN, SHORTEST = 500, 50, 8
-"""Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded."""
+"""Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded.
+
+One in between is cut into windows of a power of two, so that lengths share their compilations.
+"""
 
 
 class Denoised(NamedTuple):
@@ -68,12 +72,14 @@ def without_gaps(series: Vectors, known: Numeric) -> Vectors:
 
 def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Float[Array, "series frames 9"]:
     count, frames, _ = position.shape
-    length, stride = int(np.clip(frames, SHORTEST, WINDOW)), WINDOW - 2 * MARGIN
+    length = WINDOW if frames >= WINDOW else max(SHORTEST, 1 << frames.bit_length() - 1)
+    margin = min(MARGIN, length // 4)
+    stride = length - 2 * margin
     starts = np.append(np.arange(0, frames - length, stride), max(frames - length, 0))
     index = np.minimum(starts[:, None] + np.arange(length), frames - 1)
     windows = tuple(a[:, index].reshape(-1, length, 3) for a in (position, direction))
     answer = map_blocks(_network_block, weights, windows, 8 if len(windows[0]) <= 32 else 32 if on_cpu() else 1024)
-    window = np.clip((np.arange(frames) - MARGIN) // stride, 0, len(starts) - 1)
+    window = np.clip((np.arange(frames) - margin) // stride, 0, len(starts) - 1)
     return answer.reshape(count, len(starts), length, 9)[:, window, np.arange(frames) - starts[window]]
 
 

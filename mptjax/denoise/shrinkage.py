@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,17 @@ import pywt
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_floats, is_traced, namespace
+from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import map_blocks, returned_like
+from mptjax.checks import as_floats
+from mptjax.devices import on_cpu
 from mptjax.errors import InputError
-from mptjax.lanes import on_cpu, stored
+from mptjax.lanes import stored
 from mptjax.series import filled
+from mptjax.statistics import GAUSSIAN_MEDIAN
 
-GAUSSIAN_MEDIAN = 0.6744897501960817
-"""The median size of a standard Gaussian."""
+COMPILED_FROM = 1 << 17
+"""Each length compiles anew, for a second. NumPy does fewer values than this in a few milliseconds."""
 
 
 def wavelet(
@@ -47,39 +51,43 @@ def wavelet(
     xp, flat = namespace(values), rows.reshape(count, frames)
     gappy = is_traced(flat) or not np.isfinite(flat).all()
     known = xp.isfinite(flat) if gappy else None
-    size = min(count, max(1, (1 << 16 if on_cpu() else 1 << 24) // frames))
-    shrink = _shrinker(wavelet, levels, boundary == "slope")
-    smooth = map_blocks(shrink, None, (filled(flat, known) if gappy else flat, known), size)
+    whole = (filled(flat, known) if gappy else flat).astype(working_dtype(flat), copy=False)
+    options: dict[str, Any] = {"name": wavelet, "levels": levels, "keep_slope": boundary == "slope"}
+    if xp is np and flat.size <= COMPILED_FROM:
+        smooth = _shrunk(whole, known, **options)
+    else:
+        size = min(count, max(1, (1 << 16 if on_cpu() else 1 << 24) // frames))
+        smooth = map_blocks(_shrink_block, None, (whole, known), size, **options)
     return returned_like(smooth.reshape(rows.shape).mT.reshape(values.shape), series)
 
 
-@functools.cache
-def _shrinker(name: str, levels: int, keep_slope: bool) -> jax.stages.Wrapped:
-    low, high, *_ = pywt.Wavelet(name).filter_bank
+@functools.partial(jax.jit, static_argnames=("name", "levels", "keep_slope"))
+def _shrink_block(shared: None, rows: tuple[Array, Array | None], count: Array, **options: Any) -> Array:
+    return _shrunk(*rows, **options)
 
-    @jax.jit
-    def shrink(shared: None, rows: tuple[Array, Array | None], count: Array) -> Array:
-        values, known = stored(rows[0].T), rows[1]
-        frames = len(values)
-        finest = _analysed(values, high)
-        counted = finest != 0
-        if known is not None:
-            # A detail is mostly made of the two samples under the middle of its filter.
-            centre = 2 * np.arange(len(finest)) + 1 - np.argsort(np.abs(high))[-2:, None]
-            counted &= known.T[centre.clip(0, frames - 1)].all(0)
-        threshold = median_size(finest, counted) * (math.sqrt(2 * math.log(frames)) / GAUSSIAN_MEDIAN)
-        margin = min(frames - 1, 3 << levels) if keep_slope else 0
-        coarse, details = _carried_on(values, margin, min(frames, 3 << levels >> 1)), []
-        for _ in range(levels):
-            detail = _analysed(coarse, high)
-            details.append((detail - jnp.clip(detail, -threshold, threshold), len(coarse)))
-            coarse = _analysed(coarse, low)
-        for detail, length in reversed(details):
-            coarse = _synthesised(coarse, stored(detail), low, high)[:length]
-        smooth = coarse[margin : margin + frames].T
-        return smooth if known is None else jnp.where(known, smooth, jnp.nan)
 
-    return shrink
+def _shrunk(rows: Numeric, known: Numeric | None, name: str, levels: int, keep_slope: bool) -> Numeric:
+    """The denoised `rows` (series, frames), whose gaps have been filled."""
+    xp, (low, high, *_) = namespace(rows), pywt.Wavelet(name).filter_bank
+    values, frames = stored(rows.T), rows.shape[1]
+    finest = _analysed(values, high)
+    # Zero details do not count. A fused multiply-add leaves the rounding error of one product in their place.
+    counted = abs(finest) > np.finfo(values.dtype).eps / 2 * abs(_analysed(values, low))
+    if known is not None:
+        # A detail is mostly made of the two samples under the middle of its filter.
+        centre = 2 * np.arange(len(finest)) + 1 - np.argsort(np.abs(high))[-2:, None]
+        counted &= known.T[centre.clip(0, frames - 1)].all(0)
+    threshold = median_size(finest, counted) * (math.sqrt(2 * math.log(frames)) / GAUSSIAN_MEDIAN)
+    margin = min(frames - 1, 3 << levels) if keep_slope else 0
+    coarse, details = _carried_on(values, margin, min(frames, 3 << levels >> 1)), []
+    for _ in range(levels):
+        detail = _analysed(coarse, high)
+        details.append((detail - xp.clip(detail, -threshold, threshold), len(coarse)))
+        coarse = _analysed(coarse, low)
+    for detail, length in reversed(details):
+        coarse = _synthesised(coarse, stored(detail), low, high)[:length]
+    smooth = coarse[margin : margin + frames].T
+    return smooth if known is None else xp.where(known, smooth, np.nan)
 
 
 def _analysed(values: Array, taps: list[float]) -> Array:
@@ -97,7 +105,7 @@ def _synthesised(coarse: Array, detail: Array, low: list[float], high: list[floa
         sum(low[2 * k + tap] * coarse[k : k + count] + high[2 * k + tap] * detail[k : k + count] for k in range(half))
         for tap in (1, 0)
     ]
-    return stored(jnp.stack(phases, 1).reshape(2 * count, -1))
+    return stored(namespace(coarse).stack(phases, 1).reshape(2 * count, -1))
 
 
 def _carried_on(values: Array, margin: int, span: int) -> Array:
@@ -108,17 +116,19 @@ def _carried_on(values: Array, margin: int, span: int) -> Array:
     steps = np.arange(1, margin + 1, dtype=values.dtype)[:, None]
 
     def beyond(inward: Array) -> Array:
-        slope = jnp.sum(centred * inward[:span], 0) / np.sum(centred**2)
+        slope = (centred * inward[:span]).sum(0) / np.sum(centred**2)
         return inward[1 : margin + 1] - 2 * slope * steps
 
-    return jnp.concatenate([beyond(values)[::-1], values, beyond(values[::-1])])
+    return namespace(values).concatenate([beyond(values)[::-1], values, beyond(values[::-1])])
 
 
-def median_size(values: Float[Array, "n ..."], counted: Array) -> Array:
+def median_size(values: Float[Numeric, "n ..."], counted: Numeric) -> Numeric:
     """The median of |values| where `counted`, along the first axis; zero if none is.
 
     Positive floats are ordered like their bits, so counting finds the median a bit at a time, far faster than a sort.
     """
+    if namespace(values) is np:
+        return np.ma.median(np.ma.masked_array(abs(values), ~counted), 0).filled(0).astype(values.dtype)
     sizes = jnp.where(counted, abs(values), jnp.inf)
     integer = jnp.int32 if values.dtype == jnp.float32 else jnp.int64
     bits = stored(lax.bitcast_convert_type(lax.stop_gradient(sizes), integer))

@@ -1,6 +1,5 @@
 """Adam on the sensors' positions and axes, with fresh poses at every step and several starts at once."""
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -43,7 +42,6 @@ def turnable(rig: Rig, limits: Constraints) -> Numeric:
     return (np.equal(rig.counts, 1) & limits.free)[rig.sensor_of_channel][:, None]
 
 
-@functools.partial(jax.jit, static_argnames="objective")
 def descend(
     rig: Rig,
     limits: Constraints,
@@ -99,7 +97,6 @@ def descend(
     )[0]
 
 
-@functools.partial(jax.jit, static_argnames="objective")
 def evaluate(rig: Rig, design: Design, pool: Float[Array, "batches 6 poses"], objective: Objective) -> Array:
     """The objective's value for one design, over all the poses of `pool`."""
     bounds = lax.map(lambda poses: covariance(with_design(rig, design), poses[:3], poses[3:], False), pool)

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mptjax.arrays import as_vectors
-from mptjax.blocks import in_parallel
+from mptjax.checks import as_vectors
 from mptjax.design.constraints import constraints_of, starting_layouts
 from mptjax.design.descent import Design, Stage, descend, evaluate, turnable, with_design
 from mptjax.design.objectives import objective_of
 from mptjax.design.surface import project
+from mptjax.devices import compiled, in_parallel, on_cpu
 from mptjax.errors import InputError
-from mptjax.lanes import on_cpu
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box
@@ -74,11 +73,12 @@ def optimise_layout(
 
     def improve(job: tuple[list[Design], Stage, int]) -> list[Design]:
         group = jax.tree.map(lambda *a: np.resize(np.array(a, pools[0].dtype), (width, *a[0].shape)), *job[0])
-        found = jax.device_get(descend(rig, local, group, pools[0], job[1], jax.random.key(job[2]), goal))
-        return [Design(*pair) for pair in zip(*found, strict=True)][: len(job[0])]
+        found = compiled(descend, objective=goal)(rig, local, group, pools[0], job[1], jax.random.key(job[2]))
+        return [Design(*pair) for pair in zip(*jax.device_get(found), strict=True)][: len(job[0])]
 
     def value(design: Design, pool: int) -> float:
-        return float(evaluate(rig, jax.tree.map(lambda a: np.asarray(a, pools[0].dtype), design), pools[pool], goal))
+        design = jax.tree.map(lambda a: np.asarray(a, pools[0].dtype), design)
+        return float(compiled(evaluate, objective=goal)(rig, design, pools[pool]))
 
     width, own = 2 if on_cpu() else starts, designs[0]
     with progress_bar("Optimising", progress) as show:

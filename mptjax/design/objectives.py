@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Array
 
 from mptjax.errors import InputError
-from mptjax.lanes import sweep_with_determinant
-from mptjax.uncertainty.information import orientation_variance, position_variance
+from mptjax.lanes import position_variance, sweep_with_determinant
+from mptjax.uncertainty.information import orientation_variance
 
 WORST_SHARE = 0.05
 

@@ -13,9 +13,7 @@ def lifeless(rig: Rig, readings: np.ndarray) -> dict[int, Fault]:
     flat = ~(highest > lowest)
     if flat.mean() > 0.5:
         return {}
-    kinds = np.select(
-        [~(abs(highest) > 0), abs(highest) >= np.asarray(rig.range) * (1 - 1e-6)], ["dead", "clipped"], "stuck"
-    )
+    kinds = np.select([~(abs(highest) > 0), abs(highest) >= np.asarray(rig.limit)], ["dead", "clipped"], "stuck")
     return {int(c): Fault(str(kinds[c]), (rig.channel_names[c],)) for c in np.flatnonzero(flat)}
 
 

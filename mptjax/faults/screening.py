@@ -75,7 +75,7 @@ def _clean(rig: Rig, model: Model, readings: np.ndarray, block: int) -> list[Fau
         readings[:, list(flat)] = np.nan
         return list(flat.values())
     expected = trial.predict(fit)
-    off = ((abs(sample - expected.readings) > expected.limit) & (abs(sample) < rig.range * (1 - 1e-6)))[sound]
+    off = ((abs(sample - expected.readings) > expected.limit) & (abs(sample) < np.asarray(rig.limit)))[sound]
     # A coarse channel may rightly stay at one value while the magnet rests.
     flat = {channel: fault for channel, fault in flat.items() if fault.kind != "stuck" or off[:, channel].any()}
     bad = omitted & (off.mean(0) > 0.25) & ~np.isin(np.arange(rig.channels), list(flat))

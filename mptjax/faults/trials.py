@@ -64,8 +64,7 @@ class Bench(NamedTuple):
         variance = noise_variance(absolute * MICROTESLA, relative, readings if model.noise_known else signal) + np.sum(
             jacobian @ fit.covariance * jacobian, -1
         )
-        size = np.sqrt(np.add.reduceat(signal**2, np.cumsum((0, *rig.counts[:-1])), 1))[:, rig.sensor_of_channel]
-        return Prediction(readings, signal, np.maximum(FAR * np.sqrt(abs(variance)), GROSS * size))
+        return Prediction(readings, signal, np.maximum(FAR * np.sqrt(abs(variance)), GROSS * rig.sensor_sizes(signal)))
 
     def far_off(self, sensors: np.ndarray) -> np.ndarray:
         """The readings, (frames, channels), whose absence mends a frame that fits poorly. Only `sensors` are tried."""

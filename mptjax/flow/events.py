@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from scipy.ndimage import maximum_filter1d
 
+from mptjax.checks import as_direction
 from mptjax.errors import InputError
 from mptjax.flow.runs import Run, Tracks, runs_of
-from mptjax.rig.volume import Volume, direction
+from mptjax.rig.volume import Volume
 
 REACH = 6
 """A collision's change of velocity is measured between this many frames before it and as many after."""
@@ -44,7 +45,7 @@ def circulation_times(
 
     By default they are the 30th and 70th percentiles of the height. `mean_time` allows for the trips that gaps cut.
     """
-    runs, along = runs_of(tracks), np.asarray(direction(axis, "axis"))
+    runs, along = runs_of(tracks), np.asarray(as_direction(axis, "axis"))
     heights = [run.get("position") @ along for run in runs]
     low, high = np.quantile(np.concatenate(heights), [0.3, 0.7]) if levels is None else sorted(levels)
     spans = []

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mptjax.blocks import in_parallel
+from mptjax.checks import as_direction
+from mptjax.devices import in_parallel
 from mptjax.errors import InputError
 from mptjax.flow.grid import MAX_CELLS, Grid
 from mptjax.flow.runs import BLOCKS, Run, Tracks, jackknife, pieces, runs_of
-from mptjax.rig.volume import direction
 
 Terms = Callable[[Run, slice, np.ndarray], list[np.ndarray]]
 
@@ -118,7 +118,7 @@ def orientation_distribution(tracks: Tracks, grid: Grid, *, axis: Any = None, bi
     if not 1 <= bins <= 10 * MAX_CELLS / np.prod(grid.shape):
         raise InputError(f"bins must be positive, and bins × cells at most {10 * MAX_CELLS:,}; got {bins} bins")
     along = np.asarray(
-        direction(axis if axis is not None else grid.cylinder.axis if grid.cylinder else [0, 0, 1], "axis")
+        as_direction(axis if axis is not None else grid.cylinder.axis if grid.cylinder else [0, 0, 1], "axis")
     )
 
     def bin_of(run: Run, part: slice) -> np.ndarray:

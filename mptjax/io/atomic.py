@@ -1,7 +1,6 @@
 """Outputs that appear whole or not at all, and never replace an input."""
 
 import contextlib
-import glob
 import os
 import secrets
 from collections.abc import Iterable, Iterator
@@ -46,11 +45,13 @@ def atomically(path: PathLike) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partials(path: PathLike) -> None:
-    """Delete what killed runs left behind on their way to `path`."""
-    target = Path(path).resolve()
-    for partial in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
-        partial.unlink(missing_ok=True)
+def remove_partials(paths: Iterable[PathLike]) -> None:
+    """Delete what killed runs left behind on their way to these `paths`."""
+    targets = {Path(path).resolve() for path in paths}
+    for folder in {target.parent for target in targets}:
+        for partial in folder.glob(".*.????????.partial"):
+            if folder / partial.name[1:].rsplit(".", 2)[0] in targets:
+                partial.unlink(missing_ok=True)
 
 
 def existing(path: PathLike) -> Path:

@@ -1,5 +1,6 @@
 """Which column holds which channel."""
 
+import functools
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,6 +12,7 @@ from mptjax.io.table import Table
 from mptjax.rig.rig import Rig
 
 
+@functools.lru_cache(1 << 14)
 def key(name: str) -> str:
     """A name without its case, punctuation and leading zeros. Numbers stay apart: s1_1 is not s11."""
     words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKC", name).casefold())

@@ -1,6 +1,7 @@
 """How a text table is laid out: its separator, its decimal mark, and where its header and data begin."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,8 @@ from mptjax.io.units import is_unit
 
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
-_DIGITS = re.compile(r"\d+")
+_DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?")
+_FIVE_NUMBERS = re.compile(r"(\D*+\d++){5}")
 _LINES, _NUMERIC_LINES = 300, 24
 """How far into a file to look: past any likely title, but no further than enough rows of numbers."""
 
@@ -45,22 +47,21 @@ def is_comment(text: str) -> bool:
 
 
 def _count_numbers(cells: list[str]) -> int:
-    return sum(len(cell) < 50 and _NUMBER.fullmatch(cell) is not None for cell in cells)
+    return sum(1 for cell in cells if len(cell) < 50 and _NUMBER.fullmatch(cell))
 
 
 def _is_data(cells: list[str]) -> bool:
     numbers = _count_numbers(cells)
-    gaps = sum(cell.lower() in MISSING for cell in cells)
+    gaps = 0 if numbers == len(cells) else sum(cell.lower() in MISSING for cell in cells)
     return numbers >= 1 and numbers + gaps >= max(3, 0.5 * len(cells)) and (numbers > 1 or numbers + gaps == len(cells))
 
 
 def _separator(lines: list[str]) -> str:
+    needed = max(1, 0.3 * sum(line[:1].isdigit() for line in lines))
     # In this order, because a comma may be a decimal mark and a space may follow any of the others.
     for separator in "\t;|, ":
-        rows = [split(line, separator) for line in lines]
-        if sum(len(row) >= 3 and _is_data(row) for row in rows) >= max(
-            1, 0.3 * sum(line[:1].isdigit() for line in lines)
-        ):
+        rows = (split(line, separator) for line in lines)
+        if any(found >= needed for found in itertools.accumulate(len(row) >= 3 and _is_data(row) for row in rows)):
             if separator == "," and all(re.search(r"\d\s+[-+]?\d+,\d+\s+[-+]?\d", line) for line in lines[-2:]):
                 continue
             return separator
@@ -74,7 +75,7 @@ def sniff(path: Path, head: str) -> Dialect:
     for number, line in enumerate(lines, 1):
         if line.strip() and not is_comment(line):
             content.append((number, line))
-            numeric += len(_DIGITS.findall(line[:500])) >= 5
+            numeric += _FIVE_NUMBERS.match(line) is not None
         if len(content) == _LINES or numeric == _NUMERIC_LINES:
             break
     if any(sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
@@ -87,17 +88,17 @@ def sniff(path: Path, head: str) -> Dialect:
     width = max(widths, key=lambda size: (widths[size], size))
     first = next(n for n, cells in data if len(cells) >= width - 1)
     cells = [cell for _, row in data for cell in row if ":" not in cell]
-    commas, points = (any(re.fullmatch(rf"[-+−]?\d*{mark}\d+([eE].*)?", c) for c in cells) for mark in (",", r"\."))
+    commas, points = (any(mark in cell and _DECIMAL.fullmatch(cell) for cell in cells) for mark in ",.")
     if commas and points:
         n, cell = next((n, cell) for n, row in data for cell in row if "," in cell)
         raise InputError(
             f"{path}, row {n}: {cell!r} has a comma where other numbers have a point; use one decimal mark"
         )
-    filled = max(max(i for i, cell in enumerate(row) if cell) + 1 for _, row in data if len(row) == width)
+    filled = max(next(i for i in range(width, 0, -1) if row[i - 1]) for _, row in data if len(row) == width)
     header, names = _header(lines[: first - 1], separator, filled, width)
     if header is not None:
         # Rows between the header and the first full one are frames too, however few numbers they hold.
-        first = min([first] + [n for n, row in rows if n > header and _count_numbers(row)])
+        first = min([first] + [n for n, row in rows if header < n < first and _count_numbers(row)])
     return Dialect(
         separator,
         "." if points or (separator == "," and not commas) else ",",

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mptjax.checks import check_rate
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike
 from mptjax.io.clock import Clock
@@ -31,13 +32,23 @@ class Part(NamedTuple):
     rows: np.ndarray
     progress: float
 
+    @classmethod
+    def joined(cls, parts: list["Part"]) -> "Part":
+        if len(parts) == 1:
+            return parts[0]
+        times, readings, rows = (np.concatenate([part[field] for part in parts]) for field in range(3))
+        return cls(times, readings, rows, parts[-1].progress)
+
+    def sliced(self, frames: slice) -> "Part":
+        return Part(self.times[frames], self.readings[frames], self.rows[frames], self.progress)
+
 
 class RecordingReader:
     """An open recording. Its columns are matched at once, and its frames read a part at a time."""
 
     def __init__(self, path: PathLike, rig: Rig, rate: float | None = None, dtype: Any = np.float64) -> None:
-        if rate is not None and not 0 < rate < np.inf:
-            raise InputError(f"the rate must be a positive number of frames a second, got {rate}")
+        if rate is not None:
+            check_rate(rate)
         self.table = table = open_table(path, rig.channels)
         self.rig, self.rate, self.dtype = rig, rate, dtype
         self.clock = Clock.of(table, rig.conventions.time_column, rig.conventions.time_unit)
@@ -102,8 +113,7 @@ class RecordingReader:
         """Frames from a table with a row for each sensor."""
         if not batches:
             return
-        parts = [self._part(batch) for batch in batches]
-        times, values, rows = (np.concatenate(field) for field in list(zip(*parts, strict=True))[:3])
+        times, values, rows, _ = Part.joined([self._part(batch) for batch in batches])
         sensors = np.concatenate([self._sensors(batch) for batch in batches])
         frame = _frame_numbers(times, sensors)
         readings = np.full((frame.max() + 1, self.rig.sensors, values.shape[1]), np.nan, self.dtype)
@@ -145,5 +155,5 @@ def _frame_numbers(times: np.ndarray, sensors: np.ndarray) -> np.ndarray:
 
 def load_recording(path: PathLike, rig: Rig, *, rate: float | None = None) -> Recording:
     """Read a recording in any format (see docs/files.md). `rate` (Hz) gives the times, in place of a column."""
-    parts = list(RecordingReader(path, rig, rate).parts())
-    return Recording(np.concatenate([part.times for part in parts]), np.concatenate([part.readings for part in parts]))
+    whole = Part.joined(list(RecordingReader(path, rig, rate).parts()))
+    return Recording(whole.times, whole.readings)

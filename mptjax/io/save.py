@@ -8,11 +8,10 @@ import numpy as np
 from mptjax.errors import InputError
 from mptjax.io import units
 from mptjax.io.atomic import PathLike
-from mptjax.io.rig_file import rig_text
+from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format, table_writer
 from mptjax.results import COLUMNS, Poses
-from mptjax.rig.rig import Rig
-from mptjax.solve.model import checked_readings
+from mptjax.rig.rig import Rig, checked_readings
 from mptjax.version import VERSION
 
 TRACK_FORMAT = 1

@@ -68,9 +68,7 @@ class Table:
             pa.types.is_floating(values.type) or pa.types.is_integer(values.type)
         ):
             return self._parsed(as_text(values), batch, column)
-        return values.cast(pa.float64() if pa.types.is_integer(values.type) else values.type, safe=False).to_numpy(
-            False
-        )
+        return (values.cast(pa.float64(), safe=False) if pa.types.is_integer(values.type) else values).to_numpy(False)
 
     def _parsed(self, text: pa.Array, batch: Batch, column: int) -> np.ndarray:
         plain = pc.replace_substring(pc.utf8_lower(text), "−", "-")

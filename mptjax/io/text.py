@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -32,11 +31,12 @@ def open_text(path: Path) -> Table:
             while line < dialect.first and block:
                 block, line = block[block.find(b"\n") + 1 or len(block) :], line + 1
             if block:
-                columns, rows = _parse_clean(block, line, dialect, numbers, others) or _parse_untidy(
-                    table, block, line, dialect, [*numbers, *others]
-                )
+                rows = line + np.arange(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                following = line + len(rows)
+                if (columns := _parse_clean(block, len(rows), dialect, numbers, others)) is None:
+                    columns, rows = _parse_untidy(table, block, line, dialect, [*numbers, *others])
                 yield Batch(columns, rows, done / size)
-                line += block.count(b"\n")
+                line = following
 
     table = Table(path, dialect.names, batches, dialect.decimal, header_row=dialect.header)
     return table
@@ -45,16 +45,15 @@ def open_text(path: Path) -> Table:
 def _blocks(path: Path, size: int) -> Iterator[bytes]:
     """Whole lines. A last line with no ending comes alone, since it may have been cut short."""
     with path.open("rb") as file:
-        rest = file.read(3).removeprefix(codecs.BOM_UTF8)
+        rest = b""
+        file.seek(3 * (file.read(3) == codecs.BOM_UTF8))
         while block := file.read(size):
-            block = rest + block
             if b"\n" not in block:
-                block = block.replace(b"\r", b"\n")
-            end = block.rfind(b"\n") + 1
+                rest, block = b"", (rest + block).replace(b"\r", b"\n")
+            if end := block.rfind(b"\n") + 1:
+                yield rest + memoryview(block)[:end]
             if len(rest := block[end:]) > MAX_LINE_BYTES:
                 raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-            if end:
-                yield block[:end]
         yield rest
 
 
@@ -67,8 +66,9 @@ def _decoded(path: Path, block: bytes, line: int) -> str:
 
 
 def _parse_clean(
-    block: bytes, line: int, dialect: Dialect, numbers: Sequence[int], others: Sequence[int]
-) -> tuple[dict[int, pa.ChunkedArray], np.ndarray] | None:
+    block: bytes, lines: int, dialect: Dialect, numbers: Sequence[int], others: Sequence[int]
+) -> dict[int, pa.ChunkedArray] | None:
+    """The columns, if each of the block's `lines` is a plain row of numbers."""
     if not block.endswith(b"\n") or b"#" in block or b"%" in block:
         return None
     if dialect.separator == " ":
@@ -76,7 +76,7 @@ def _parse_clean(
     types = {str(i): pa.float64() for i in numbers} | {str(i): pa.string() for i in others}
     try:
         parsed = pyarrow.csv.read_csv(
-            io.BytesIO(block),
+            pa.BufferReader(block),
             pyarrow.csv.ReadOptions(
                 column_names=[str(i) for i in range(len(dialect.names))], block_size=2 * MAX_LINE_BYTES
             ),
@@ -89,9 +89,7 @@ def _parse_clean(
         return None
     columns = {int(name): parsed[name] for name in types}
     may_hold_empty_rows = numbers and all(columns[i].null_count for i in numbers)
-    if may_hold_empty_rows or len(parsed) != block.count(b"\n"):
-        return None
-    return columns, line + np.arange(len(parsed))
+    return None if may_hold_empty_rows or len(parsed) != lines else columns
 
 
 def _parse_untidy(

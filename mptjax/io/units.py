@@ -1,5 +1,6 @@
 """Units as people write them, and column names that carry one."""
 
+import functools
 import re
 import unicodedata
 
@@ -17,6 +18,7 @@ _BRACKETED = re.compile(r"(.*?)\s*(?:[\[(]([^\[\]()]*)[\])]|/([^/]*))\s*")
 _SUFFIXED = re.compile(r"(.*\S)[_ ]+([^_ ]+)")
 
 
+@functools.lru_cache(1 << 14)
 def _plain(unit: str) -> str:
     text = unicodedata.normalize("NFKC", unit).strip().casefold()
     for long, short in _PREFIXES.items():
@@ -37,6 +39,7 @@ def factor(unit: str, known: dict[str, float], place: str) -> float:
     return known[name]
 
 
+@functools.lru_cache(1 << 14)
 def split_unit(header: str) -> tuple[str, str | None]:
     """`s1_x [mT]`, `time (ms)`, `B/uT` or `t_ms` as a name and a unit."""
     if len(header) > 200:
@@ -51,3 +54,11 @@ def split_unit(header: str) -> tuple[str, str | None]:
 
 def is_unit(text: str) -> bool:
     return spelled(text, FIELD | TIME | LENGTH | {COUNTS: 1.0}) is not None
+
+
+def in_units(value: float, unit: str) -> str:
+    """Three digits, with the prefix that suits: 0.000305 m is "0.305 mm"."""
+    size, prefix = next(
+        (pair for pair in ((1.0, ""), (1e-3, "m"), (1e-6, "µ")) if abs(value) >= pair[0] / 10), (1e-9, "n")
+    )
+    return f"{value / size:.3g} {prefix}{unit}"

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_vectors, dot, namespace
+from mptjax.arrays import Numeric, dot, namespace
+from mptjax.checks import as_poses, as_vectors
 from mptjax.errors import InputError
 from mptjax.lanes import stored
 
@@ -53,13 +54,9 @@ def dipole_field(
 
     B = μ₀/4π · (3n(m·n) − m)/r³, where r·n runs from the magnet to the point.
     """
-    x, m, at = as_vectors(position, "position"), as_vectors(moment, "moment"), as_vectors(points, "points")
+    (x, m, _), at = as_poses(position, moment), as_vectors(points, "points")
     if at.ndim != 2:
         raise InputError(f"points must have shape (n, 3), got {at.shape}")
-    try:
-        jnp.broadcast_shapes(x.shape, m.shape)
-    except ValueError:
-        raise InputError(f"position {x.shape} and moment {m.shape} do not broadcast together") from None
     # Subtracting before JAX rounds to float32 keeps a rig far from the origin precise.
     return _field_in_tesla(at - x[..., None, :], m[..., None, :])
 

@@ -6,8 +6,7 @@ from jaxtyping import ArrayLike, Float
 from mptjax.errors import InputError
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Poses, Status
-from mptjax.rig.rig import Rig
-from mptjax.solve.model import checked_readings
+from mptjax.rig.rig import Rig, checked_readings
 from mptjax.survey.sampling import sample_frames
 
 MAGNETISATION = 1e6
@@ -27,7 +26,7 @@ def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ..
     """The faults of the `result` for these readings, and those that cost no channel its say."""
     clipped = np.zeros(rig.channels, bool)
     if np.isfinite(rig.range).any():
-        clipped = (abs(readings) >= np.asarray(rig.range) * (1 - 1e-6)).any(0)
+        clipped = (abs(readings) >= np.asarray(rig.limit)).any(0)
     faults = [*result.faults, *(Fault("clipped", (rig.channel_names[c],)) for c in np.flatnonzero(clipped))]
     return tuple(dict.fromkeys(faults + _strength_faults(rig, readings, result)))
 

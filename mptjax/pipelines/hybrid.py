@@ -14,9 +14,10 @@ from mptjax.blocks import block_size, returned_like
 from mptjax.denoise.features import steps
 from mptjax.denoise.poses import denoised, without_gaps
 from mptjax.denoise.weights import Weights, chosen_weights
+from mptjax.devices import compiled
 from mptjax.faults.screening import can_screen, screened
-from mptjax.pipelines.locate import as_recordings
 from mptjax.pipelines.pairs import check_pairs, locate_pairs
+from mptjax.pipelines.recordings import as_recordings
 from mptjax.results import Fault, Status, Track, flag
 from mptjax.rig.rig import Rig
 from mptjax.smooth.timing import Timing, checked_times, timing
@@ -52,7 +53,7 @@ def track_hybrid(
     faults: tuple[Fault, ...] = ()
     if fused and can_screen(rig, model, recordings):
         recordings, _, faults = screened(rig, model, recordings, block_size(math.prod(shape), rig.channels))
-    result = (pipeline if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
+    result = (_as_one if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
     unfitted = result.unfitted_background.reshape(shape[:-1])
     result = dataclasses.replace(result, unfitted_background=None)
     result = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), result)
@@ -81,3 +82,10 @@ def _steps(
 
 pipeline = jax.jit(_steps)
 """The whole of `track_hybrid` after its checks."""
+
+
+def _as_one(*arguments: Any) -> Track:
+    if is_traced(arguments):
+        return pipeline(*arguments)
+    with jax.core.eval_context():
+        return compiled(pipeline)(*arguments)

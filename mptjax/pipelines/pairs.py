@@ -11,11 +11,11 @@ from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, frame_by_frame, map_blocks, returned_like
 from mptjax.errors import InputError
 from mptjax.faults.screening import screened
-from mptjax.pipelines.locate import as_fit, as_recordings
+from mptjax.pipelines.recordings import as_fit, as_recordings
 from mptjax.results import Fit
 from mptjax.rig.rig import Rig
 from mptjax.solve.model import model_of
-from mptjax.solve.pairs import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
+from mptjax.solve.pair_average import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
 from mptjax.survey.survey import FEWEST
 
 
@@ -42,9 +42,9 @@ def locate_pairs(rig: Rig, readings: Float[ArrayLike, "... frames channels"], *,
         padding = [(0, 0), (0, -frames % RUN)] + [(0, 0)] * (array.ndim - 2)
         return xp.pad(array, padding) if array.shape[1] == frames else array
 
-    solver = functools.partial(pairs_block, weighted=average == "weighted")
     size = pairs_block_size(count * (frames + -frames % RUN))
-    rows = frame_by_frame(lambda rows: map_blocks(solver, model, rows, size), jax.tree.map(in_whole_runs, series))
+    solve = functools.partial(map_blocks, pairs_block, model, size=size, weighted=average == "weighted")
+    rows = frame_by_frame(solve, jax.tree.map(in_whole_runs, series))
     return returned_like(
         as_fit(rig, model, found, faults, jax.tree.map(lambda a: a[:, :frames], rows), shape), readings
     )

@@ -1,6 +1,7 @@
 """`track`: the whole trajectory at once."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -11,10 +12,11 @@ from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, returned_like
 from mptjax.errors import InputError
 from mptjax.faults.screening import screened
-from mptjax.pipelines.locate import as_recordings, findings
+from mptjax.pipelines.chunks import in_chunks, longest_chunk
+from mptjax.pipelines.recordings import as_recordings, findings
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, checked_readings
 from mptjax.smooth.anchors import Anchors, from_branches, from_fits
 from mptjax.smooth.outcome import outcome
 from mptjax.smooth.tiling import over_windows
@@ -39,6 +41,7 @@ def track(
     """The trajectory that best explains `readings` (T) taken at `times` (s), with velocities and standard errors.
 
     The noise, the magnet's strength and the smoothness come from the data, unless the rig or these options give them.
+    A long recording is solved in the chunks that `track_file` would use, and each chunk has its own estimates.
 
     Args:
         noise: replaces the rig's.
@@ -47,10 +50,22 @@ def track(
             axis. Smaller is smoother. A fixed smoothness also rounds off collisions.
         max_gap: the most frames in a row without readings that are bridged. Longer gaps are left empty.
     """
-    shape, recordings = as_recordings(rig, readings)
-    times = checked_times(times, shape)
+    values = checked_readings(rig, readings)
+    times = checked_times(times, values.shape[:-1])
     if noise is not None or strength is not None:
         rig = rig.replace(noise=noise or rig.noise, moment=rig.moment if strength is None else strength)
+    solve = functools.partial(_in_one_piece, rig, smoothness=smoothness, max_gap=max_gap)
+    if values.shape[-2] > longest_chunk(rig.channels) and not is_traced(rig, values, times):
+        result = in_chunks(solve, np.asarray(values), times)
+    else:
+        result = solve(values, times)
+    return dataclasses.replace(returned_like(result, readings), times=times)
+
+
+def _in_one_piece(
+    rig: Rig, readings: Numeric, times: Numeric, smoothness: tuple[float, float] | None, max_gap: int
+) -> Track:
+    shape, recordings = as_recordings(rig, readings)
     model = model_of(rig, working_dtype(recordings))
     if not is_traced(recordings):
         recordings = np.asarray(recordings, model.length.dtype)
@@ -76,8 +91,7 @@ def track(
             anchors = anchors._replace(present=lone)
         fields = outcome(model, found, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
     fields = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), fields)
-    result = returned_like(Track(times=None, faults=faults, **fields, **findings(rig, model, found, shape)), readings)
-    return dataclasses.replace(result, times=times)
+    return Track(times=None, faults=faults, **fields, **findings(rig, model, found, shape))
 
 
 def _steady(model: Model, time: Timing, smoothness: tuple[float, float] | None) -> Numeric:

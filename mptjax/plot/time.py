@@ -9,9 +9,8 @@ from mptjax.arrays import unit
 from mptjax.errors import InputError
 from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
 from mptjax.results import Poses, Status
-from mptjax.rig.rig import Rig
-from mptjax.solve.model import checked_readings
-from mptjax.survey.statistics import quantile
+from mptjax.rig.rig import Rig, checked_readings
+from mptjax.statistics import quantile
 
 POINTS = 2000
 _QUANTITIES = {

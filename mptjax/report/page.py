@@ -12,9 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mptjax import flow, plot
-from mptjax.batch.summary import Summary, in_units
+from mptjax.batch.summary import Summary
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, atomically
+from mptjax.io.units import in_units
 from mptjax.pipelines.diagnose import diagnose
 from mptjax.plot.common import thinned, usable_frames
 from mptjax.report.view import interactive_view

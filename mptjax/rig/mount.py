@@ -5,8 +5,9 @@ from typing import Any
 import equinox as eqx
 
 from mptjax.arrays import Numeric
+from mptjax.checks import as_direction, checked
 from mptjax.errors import InputError
-from mptjax.rig.volume import Box, Cylinder, Volume, checked, direction
+from mptjax.rig.volume import Box, Cylinder, Volume
 
 
 class Plane(eqx.Module):
@@ -21,7 +22,7 @@ class Plane(eqx.Module):
 
     def __init__(self, centre: Any, normal: Any, size: Any) -> None:
         self.centre = checked(centre, "plane centre", (3,))
-        self.normal = direction(normal, "plane normal")
+        self.normal = as_direction(normal, "plane normal")
         self.size = checked(size, "plane size", (2,), positive=True)
 
     def rescaled(self, origin: Numeric, length: Numeric) -> "Plane":

@@ -5,9 +5,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from mptjax.arrays import Numeric, as_floats, is_traced
+from mptjax.arrays import Numeric, is_traced
+from mptjax.checks import as_floats, brief
 from mptjax.errors import InputError
-from mptjax.rig.volume import brief
 
 
 def noise_variance(absolute: Numeric, relative: Numeric, readings: Numeric) -> Numeric:

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_floats, as_vectors, is_traced, namespace
+from mptjax.arrays import Numeric, is_traced, namespace
+from mptjax.checks import as_floats, as_vectors, brief, checked
 from mptjax.errors import InputError
 from mptjax.physics.dipole import dipole_field
 from mptjax.rig.mount import Mount
 from mptjax.rig.noise import Noise
-from mptjax.rig.volume import Volume, brief, checked
+from mptjax.rig.volume import Volume
 
 MAX_SENSORS = 4096
 BACKGROUNDS = ("auto", "none", "constant", "drifting")
@@ -157,6 +158,16 @@ class Rig(eqx.Module):
         pairs = zip(self.names, self.counts, strict=True)
         return tuple(f"{name}_{letter}" for name, count in pairs for letter in "xyz"[:count])
 
+    @property
+    def limit(self) -> Numeric:
+        """The size (T) from which a reading counts as clipped: just inside the range, to survive a change of unit."""
+        return self.range * (1 - 1e-6)
+
+    def sensor_sizes(self, values: Float[np.ndarray, "... channels"]) -> Float[np.ndarray, "... channels"]:
+        """For each channel, the length of the vector that its sensor's `values` make."""
+        squares = np.add.reduceat(values**2, np.cumsum((0, *self.counts[:-1])), -1)
+        return np.sqrt(squares)[..., self.sensor_of_channel]
+
     def measure(
         self, position: Float[ArrayLike, "... 3"], moment: Float[ArrayLike, "... 3"]
     ) -> Float[Array, "... channels"]:
@@ -168,6 +179,25 @@ class Rig(eqx.Module):
         known = {"volume": self.volume, "noise": self.noise, "moment": self.moment}
         details = "".join(f", {name}={brief(value)}" for name, value in known.items() if value is not None)
         return f"Rig({self.sensors} sensors, {self.channels} channels{details})"
+
+
+def check_rig(rig: Any) -> None:
+    if not isinstance(rig, Rig):
+        raise InputError(f"expected a Rig, got {type(rig).__name__}; read a file with mptjax.load_rig")
+
+
+def checked_readings(rig: Rig, readings: Any) -> Numeric:
+    """`readings` as a floating array of shape (..., channels)."""
+    check_rig(rig)
+    array = as_floats(readings, "readings")
+    if array.shape[-1:] != (rig.channels,):
+        raise InputError(
+            f"readings must have shape (..., frames, {rig.channels}), a column for each of the rig's channels, "
+            f"got {array.shape}"
+        )
+    if not array.size:
+        raise InputError(f"there are no readings: their shape is {array.shape}")
+    return array
 
 
 def _count_sensors(positions: Any) -> int:

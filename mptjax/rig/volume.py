@@ -9,21 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, across_axes, as_floats, is_traced, namespace, norm, unit
+from mptjax.arrays import Numeric, across_axes, is_traced, norm, unit
+from mptjax.checks import as_direction, brief, checked
 from mptjax.errors import InputError
-
-
-def checked(value: Any, name: str, shape: tuple[int, ...], *, positive: bool = False) -> Numeric:
-    """`value` as a finite array of `shape`."""
-    array = as_floats(value, name)
-    if array.shape != shape:
-        raise InputError(f"{name} must have shape {shape}, got {array.shape}")
-    if not is_traced(array):
-        if not np.isfinite(array).all():
-            raise InputError(f"{name} must be finite, got {array.tolist()}")
-        if positive and not (np.asarray(array) > 0).all():
-            raise InputError(f"{name} must be positive, got {array.tolist()}")
-    return array
 
 
 class Volume(eqx.Module):
@@ -120,7 +108,7 @@ class Cylinder(Volume):
 
     def __init__(self, base: Any, axis: Any, radius: Any, height: Any) -> None:
         self.base = checked(base, "cylinder base", (3,))
-        self.axis = direction(axis, "cylinder axis")
+        self.axis = as_direction(axis, "cylinder axis")
         self.radius = checked(radius, "cylinder radius", (), positive=True)
         self.height = checked(height, "cylinder height", (), positive=True)
 
@@ -169,19 +157,3 @@ class Cylinder(Volume):
 
     def __repr__(self) -> str:
         return f"Cylinder({', '.join(f'{name}={brief(value)}' for name, value in vars(self).items())})"
-
-
-def direction(value: Any, name: str) -> Numeric:
-    """`value` as a unit vector."""
-    vector = checked(value, name, (3,))
-    length = namespace(vector).linalg.norm(vector)
-    if not is_traced(length) and length == 0:
-        raise InputError(f"{name} must not be zero")
-    return vector / length
-
-
-def brief(value: Any) -> str:
-    """A few digits of a small array, for representations."""
-    if is_traced(value) or not isinstance(value, np.ndarray | np.generic | jax.Array):
-        return repr(value)
-    return np.array2string(np.asarray(value), separator=", ", threshold=6, formatter={"all": "{:.4g}".format})

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, unit
+from mptjax.checks import check_rate
 from mptjax.errors import InputError
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
@@ -63,8 +64,7 @@ class Scenario(eqx.Module):
         if rig.volume is None or strength is None:
             missing = "a volume ([volume])" if rig.volume is None else "the magnet's strength ([magnet] moment)"
             raise InputError(f"simulating needs {missing}, which the rig does not give")
-        if not 0 < rate < np.inf:
-            raise InputError(f"the rate must be a positive number of frames a second, got {rate}")
+        check_rate(rate)
         size = 2 * float(np.prod(rig.volume.half_extent)) ** (1 / 3)
         walls = rig.volume.rescaled(-0.25 * rig.volume.centre, 1.25)
         return cls(rig, strength, walls, motion or Motion(speed=1.4 * size), rate)

@@ -13,11 +13,11 @@ from mptjax.smooth.branches import Chosen, Options, choose_block, common_strengt
 from mptjax.smooth.tiling import over_windows
 from mptjax.smooth.timing import Timing
 from mptjax.solve.model import Conditions, Model
-from mptjax.solve.verdict import Rows, chi_square_quantile
+from mptjax.solve.verdict import Rows
+from mptjax.statistics import chi_square_quantile, choose, median, variance_factor
 from mptjax.survey.noise_level import estimate_noise, noise_from_roughness
 from mptjax.survey.residuals import Residuals, Sample, residuals
 from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames
-from mptjax.survey.statistics import choose, median, variance_factor
 from mptjax.survey.survey import Survey
 
 

@@ -1,6 +1,7 @@
 """With few sensors each frame has several solutions. The volume, one strength and continuity choose among them."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -9,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from mptjax.arrays import Numeric, dot, namespace
-from mptjax.lanes import diagonal, pick, quadratic, total
-from mptjax.smooth.path import normalised, shifted
+from mptjax.arrays import Numeric, dot, namespace, normalised
+from mptjax.lanes import diagonal, quadratic, total
+from mptjax.smooth.path import shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.model import Conditions, Model, prepare
-from mptjax.solve.pair import lowest, repeats
+from mptjax.solve.ranking import lowest, pick, repeats
 from mptjax.solve.search import candidates, over_search_tiles, starts_for
 from mptjax.solve.start import Grid
 from mptjax.solve.verdict import RIVAL
@@ -81,8 +82,9 @@ def common_strength(options: Options) -> tuple[Numeric, Numeric]:
     value, variance = xp.nan_to_num(options.strength[..., 0]), xp.fmax(xp.fmin(options.strength[..., 1], 0.04), 1e-8)
     stride = max(1, value.shape[1] // 16)
     trials, spread = (a[:, ::stride].reshape(recordings, -1) for a in (value, variance))
-    costs = options.cost[:, None] + (value[:, None] - trials[..., None, None]) ** 2 / variance[:, None]
-    scores = _felt(costs).min(-1).sum(-1)
+    cost, middle, width = (xp.moveaxis(a, -1, 0)[:, :, None].copy() for a in (options.cost, value, variance))
+    costs = (cost[i] + (middle[i] - trials[..., None]) ** 2 / width[i] for i in range(OPTIONS))
+    scores = _felt(functools.reduce(xp.fmin, costs)).sum(-1)
     best = xp.argmin(scores, -1)[:, None]
     centre = xp.take_along_axis(trials, best, -1)
     rival = (scores < scores.min(-1, keepdims=True) + RIVAL + value.shape[1] / 2) & (

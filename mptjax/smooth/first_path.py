@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mptjax.arrays import normalised
 from mptjax.lanes import total
 from mptjax.series import filled
-from mptjax.smooth.path import Path, normalised, shifted
+from mptjax.smooth.path import Path, shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.model import ANYWHERE
 

@@ -10,14 +10,15 @@ from jaxtyping import Array
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.blocks import frame_by_frame, map_blocks
-from mptjax.lanes import map_tiles, tile_size
+from mptjax.lanes import map_tiles, position_variance, tile_size
 from mptjax.results import Status, flag
 from mptjax.series import neighbours
 from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.timing import Timing
 from mptjax.smooth.window import Smoothed
 from mptjax.solve.model import Model
-from mptjax.solve.verdict import RIVALLED, WALL, WIDE, Rows, chi_square_quantile, outside
+from mptjax.solve.verdict import RIVALLED, WALL, WIDE, Rows, outside
+from mptjax.statistics import chi_square_quantile
 from mptjax.survey.survey import Survey
 
 BRIDGE = 0.25
@@ -76,7 +77,7 @@ def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Ar
 
 def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Context) -> dict[str, Array]:
     position, covariance = smoothed.pose[:, :3].T, smoothed.covariance[:, :3, :3].transpose(1, 2, 0)
-    spread = covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
+    spread = position_variance(covariance)
     fed = (smoothed.kept > 4.5) & (smoothed.kept > 0.6 * smoothed.used)
     fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, 4.5)
     contested = jnp.array(False) if fits is None else fits.status & RIVALLED > 0

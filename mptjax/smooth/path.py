@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import cross, dot, perpendiculars
+from mptjax.arrays import cross, dot, normalised, perpendiculars
 from mptjax.lanes import stored
 
 Path = Float[Array, "6 frames lanes"]
@@ -23,10 +23,6 @@ class Rates(NamedTuple):
     tangents: Array
     velocity: Array
     kicks: Array
-
-
-def normalised(vector: Float[Array, "3 ..."]) -> Array:
-    return vector * lax.rsqrt(dot(vector, vector) + 1e-20)
 
 
 def shifted(values: Array, frames: int) -> Array:

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from mptjax.arrays import Numeric, namespace
-from mptjax.blocks import map_blocks
-from mptjax.lanes import on_cpu
+from mptjax.devices import on_cpu
+from mptjax.pooling import map_pooled
 
 LENGTH, MARGIN = 512, 48
 STRIDE = LENGTH - 2 * MARGIN
@@ -40,11 +40,11 @@ def over_windows(function: Callable[..., Any], shared: Any, series: Any, frames:
         return namespace(array).concatenate([windows[:, 0, :MARGIN], middles, windows[:, -1, -MARGIN:]], 1)[:, :frames]
 
     rows = jax.tree.map(cut, series)
-    return jax.tree.map(join, map_blocks(function, shared, rows, _lanes(recordings * count, rows)))
+    return jax.tree.map(join, map_pooled(function, shared, rows, _lanes(recordings * count, rows)))
 
 
 def _lanes(windows: int, rows: Any) -> int:
     if on_cpu():
-        return 8 if windows <= 24 else 32
+        return 8
     widest = max(leaf[0].size for leaf in jax.tree.leaves(rows))
     return min(256 if windows <= 256 else 4096, 1 << max(3, ((1 << 26) // widest).bit_length() - 1))

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptjax.arrays import Numeric, as_floats, is_traced, namespace
+from mptjax.arrays import Numeric, is_traced, namespace
+from mptjax.checks import as_floats
 from mptjax.errors import InputError
 from mptjax.series import neighbours, running_max
-from mptjax.survey.statistics import median
+from mptjax.statistics import median
 
 LONGEST = 1000.0
 """A pause of this many typical intervals already parts the frames on its two sides completely."""

@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array
 
 from mptjax.arrays import Numeric, dot
-from mptjax.lanes import gram, identity, on_cpu, stored, total
+from mptjax.devices import on_cpu
+from mptjax.lanes import gram, identity, position_variance, stored, total
 from mptjax.smooth.first_path import first_path, strides
 from mptjax.smooth.path import Path, Rates, moved, rates, shifted
 from mptjax.smooth.prior import Prior, by_coordinate, first_prior, typical, updated
@@ -173,7 +174,7 @@ def _results(last: _Pass, tangents: Array, found: Rates, lean: Array, used: Arra
     kicks = jnp.concatenate([found.kicks[:3], found.kicks[3] * tangents[1] - found.kicks[4] * tangents[0]])
     errors = jnp.sqrt(variances + kicks**2 * (lean * (1 - lean) / 3))
     step, covariance = jnp.moveaxis(last.posterior.step, 0, 1), CALIBRATION * in_space(last.posterior.covariance)
-    unsettled = dot(step[:3], step[:3]) / (covariance[0, 0] + covariance[1, 1] + covariance[2, 2])
+    unsettled = dot(step[:3], step[:3]) / position_variance(covariance)
     fields = (
         last.path,
         covariance,

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, is_traced
 from mptjax.blocks import frame_by_frame, map_blocks, redo_rows, repeat_while
+from mptjax.devices import on_cpu
 from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Conditions, Model, from_si, prepare
 from mptjax.solve.newton import normal_equations, solved
@@ -53,7 +54,7 @@ def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool
     _, (results, _, doubtful) = repeat_while(lambda s: (s[0] < ATTEMPTS) & s[1][1].any(), attempt, state, traced)
     if not thorough or (not traced and not doubtful.any()):
         return results
-    return redo_rows(search_block, model, rows, max(8, size // 64), doubtful, results)
+    return redo_rows(search_block, model, rows, min(size, 256 if on_cpu() else 4096), doubtful, results)
 
 
 _differentiable = jax.custom_jvp(_fit, nondiff_argnums=(2, 3))

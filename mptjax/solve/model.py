@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, as_floats, is_traced, namespace
+from mptjax.arrays import Numeric, is_traced, namespace
 from mptjax.errors import InputError
 from mptjax.lanes import stored, total
 from mptjax.physics.dipole import MU0_OVER_4PI, response
@@ -36,7 +36,7 @@ class Model:
     sensors: Float[Numeric, "3 1 sensors 1"]
     axes: Float[Numeric, "3 slots sensors 1"]
     offset: Array
-    range: Array
+    limit: Array
     absolute: Array
     relative: Array
     strength: Numeric
@@ -115,8 +115,6 @@ def _slotted(values: Numeric, counts: tuple[int, ...], fill: float) -> Numeric:
 
 def model_of(rig: Rig, dtype: np.dtype) -> Model:
     """The model of `rig`. A concrete rig is checked, and remembered for the next call."""
-    if not isinstance(rig, Rig):
-        raise InputError(f"expected a Rig, got {type(rig).__name__}; read a file with mptjax.load_rig")
     leaves, structure = jax.tree.flatten(rig)
     if is_traced(leaves):
         _check_counts(rig)
@@ -149,7 +147,7 @@ def _build(rig: Rig) -> Model:
         sensors=((rig.positions - origin) / length).T[:, None, :, None],
         axes=xp.moveaxis(_slotted(rig.axes, rig.counts, 0.0), -1, 0)[..., None],
         offset=channels(rig.offset / MICROTESLA),
-        range=channels(rig.range / MICROTESLA),
+        limit=channels(rig.limit / MICROTESLA),
         absolute=channels(1.0 if rig.noise is None else rig.noise.absolute / MICROTESLA),
         relative=channels(1.0 if rig.noise is None or rig.noise.floor else rig.noise.relative),
         strength=None if rig.moment is None else rig.moment * (MU0_OVER_4PI / MICROTESLA) / length**3,
@@ -181,19 +179,6 @@ def _check_rank(model: Model) -> None:
         )
 
 
-def checked_readings(rig: Rig, readings: Any) -> Numeric:
-    """`readings` as a floating array of shape (..., channels)."""
-    array = as_floats(readings, "readings")
-    if isinstance(rig, Rig) and array.shape[-1:] != (rig.channels,):
-        raise InputError(
-            f"readings must have shape (..., frames, {rig.channels}), a column for each of the rig's channels, "
-            f"got {array.shape}"
-        )
-    if not array.size:
-        raise InputError(f"there are no readings: their shape is {array.shape}")
-    return array
-
-
 def prepare(
     model: Model, readings: Float[Numeric, "lanes channels"], conditions: Conditions, partial: bool = False
 ) -> Frames:
@@ -202,8 +187,7 @@ def prepare(
     A frame with too few channels for a pose of its own is left out whole, unless `partial` frames are wanted.
     """
     raw, noise, background = stored((model.slotted(readings), conditions.noise.T, conditions.background.T))
-    # The margin lets a reading at the range stay clipped through the change of unit.
-    usable = abs(raw) < jnp.minimum(model.range * (1 - 1e-6), 1e15)
+    usable = abs(raw) < jnp.minimum(model.limit, 1e15)
     raw = jnp.where(usable, raw, 0)
     background = total(model.axes * background[:, None, None]) / MICROTESLA
     values = jnp.where(usable, raw - model.offset - background, 0)

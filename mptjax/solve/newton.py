@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot
+from mptjax.arrays import dot, normalised
 from mptjax.lanes import gram, identity, stored, sweep, total
 from mptjax.physics.dipole import response
 from mptjax.solve.model import Frames, Model
@@ -42,10 +42,6 @@ def lands(model: Model, solution: Solution) -> Array:
     return (solution.gain < 0.5 * solution.remaining) & (solution.gain * reach < 5e-4)
 
 
-def direction(pose: Pose) -> Float[Array, "3 lanes"]:
-    return pose[3:] * lax.rsqrt(dot(pose[3:], pose[3:]) + 1e-30)
-
-
 class Linearised(NamedTuple):
     """The weighted Jacobian's rows for the position and for the moment, and the weighted residual."""
 
@@ -76,7 +72,7 @@ def pinned(normal: Array, frames: Frames, pose: Pose, hold: Any = True) -> tuple
     """`normal` made regular along a held strength, and what that adds to the 6 × 6 covariance."""
     if frames.strength is None:
         return normal, jnp.zeros((6, 6, 1), normal.dtype)
-    radial = jnp.pad(hold * direction(pose), ((3, len(normal) - 6), (0, 0)))
+    radial = jnp.pad(hold * normalised(pose[3:]), ((3, len(normal) - 6), (0, 0)))
     stiffness = normal[3, 3] + normal[4, 4] + normal[5, 5] + 1e-10
     outer = radial[:, None] * radial
     return normal + stiffness * outer, outer[:6, :6] / stiffness
@@ -98,7 +94,7 @@ def with_strength(frames: Frames, pose: Pose, hold: Any = True) -> Pose:
     """`pose` with the known strength, if there is one."""
     if frames.strength is None:
         return pose
-    return jnp.where(hold, jnp.concatenate([pose[:3], direction(pose) * frames.strength]), pose)
+    return jnp.where(hold, jnp.concatenate([pose[:3], normalised(pose[3:]) * frames.strength]), pose)
 
 
 def advance(model: Model, pose: Pose, step: Pose) -> Pose:

@@ -1,7 +1,6 @@
 """Two three-axis sensors: their frame of reference, and every pose that their six readings allow."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,15 +8,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_floats, cross, dot, perpendiculars, working_dtype
+from mptjax.arrays import Numeric, cross, dot, perpendiculars, working_dtype
 from mptjax.blocks import block_size, map_blocks, returned_like
+from mptjax.checks import as_floats, checked
 from mptjax.errors import InputError
 from mptjax.lanes import diagonal, map_tiles, sweep, tile_size, total
 from mptjax.rig.rig import Rig
-from mptjax.rig.volume import checked
 from mptjax.solve.implicit import stationary
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, model_of, prepare
 from mptjax.solve.newton import advance, linearised, normal_equations
+from mptjax.solve.ranking import lowest, repeats
 from mptjax.solve.roots import STARTS, pair_starts
 
 SOLUTIONS = 6
@@ -56,31 +56,6 @@ def in_pair_frame(model: Model, frames: Frames, solver: Callable[..., Array], *p
     poses = solver(*(into(p - start) / length for p in positions), into(fields[:, 0]), into(fields[:, 1]))
     poses = jnp.concatenate([start[..., None] + length * out_of(poses[:3]), length**3 * out_of(poses[3:])])
     return jnp.where(jnp.isfinite(poses).all(0), poses, ANYWHERE)
-
-
-def ranks(cost: Float[Array, "k lanes"]) -> Array:
-    """Each entry's place in ascending order, ties by index. Cheaper than a sort on so short an axis."""
-    cost = jnp.where(jnp.isnan(cost), jnp.inf, cost)
-    earlier = jnp.arange(len(cost))[:, None, None] < jnp.arange(len(cost))[:, None]
-    return total(((cost[:, None] < cost) | ((cost[:, None] == cost) & earlier)).astype(jnp.int32))
-
-
-def lowest(options: Any, cost: Float[Array, "k lanes"], count: int) -> Any:
-    """From each leaf (·, k, lanes) of `options`, the `count` entries of lowest `cost`, in order."""
-    chosen = ranks(cost)[:, None] == jnp.arange(count)[:, None]
-    return jax.tree.map(
-        lambda leaf: total(jnp.stack([jnp.where(c, leaf[..., i, None, :], 0) for i, c in enumerate(chosen)])).astype(
-            leaf.dtype
-        ),
-        options,
-    )
-
-
-def repeats(position: Float[Array, "3 k lanes"], cost: Float[Array, "k lanes"], within: Any) -> Array:
-    """Whether each entry lies `within` a distance of a better one."""
-    order = ranks(cost)
-    close = total((position[:, :, None] - position[:, None]) ** 2) < within**2
-    return total(close & (order[:, None] < order), jnp.logical_or)
 
 
 def likeliest_starts(model: Model, frames: Frames) -> Float[Array, "6 4 lanes"]:

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array
 
 from mptjax.arrays import dot
-from mptjax.lanes import map_tiles, tile_size
+from mptjax.lanes import map_tiles, position_variance, tile_size
 from mptjax.results import Status
 from mptjax.solve.model import ANYWHERE, Conditions, Model, prepare
 from mptjax.solve.newton import Solution, advance, lands, normal_equations, solved, tolerance, with_strength
@@ -54,7 +54,7 @@ def _quick(
     state: Any = (0, unusable, Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0]))
     _, done, solution = lax.while_loop(lambda s: (s[0] < steps) & ~s[1].all(), iterate, state)
     status = doubts(model, frames, conditions.noise[:, 2], solution)
-    spread = solution.covariance[0, 0] + solution.covariance[1, 1] + solution.covariance[2, 2]
+    spread = position_variance(solution.covariance)
     distance = model.nearest_sensor(solution.pose[:3])
     sharp = (spread < (WIDE / 2 * distance) ** 2) & (distance > 0.03)
     provable = (frames.used >= model.unknowns + SAFE_DOF) & ~_mirrored(model)

@@ -10,11 +10,12 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot
-from mptjax.lanes import diagonal, map_tiles, pick, quadratic, tile_size, total
+from mptjax.lanes import diagonal, map_tiles, quadratic, tile_size, total
 from mptjax.results import Status, flag
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, prepare
 from mptjax.solve.newton import Pose, Solution, advance, descend, linearised, solved, with_strength
 from mptjax.solve.pair import likeliest_starts
+from mptjax.solve.ranking import pick
 from mptjax.solve.start import Grid, best_points, fine_grid
 from mptjax.solve.verdict import RIVAL, RIVALLED, Rows, doubts, is_sparse, outside, report
 

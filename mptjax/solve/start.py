@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax.arrays import dot, matmul
-from mptjax.lanes import pick, stored, total
+from mptjax.lanes import stored, total
 from mptjax.physics.dipole import field
 from mptjax.rig.volume import Box, Volume
 from mptjax.solve.model import Frames, Model
+from mptjax.solve.ranking import pick
 
 _PAIRS = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))
 _OCTANTS = np.indices((2, 2, 2)).reshape(3, -1).T

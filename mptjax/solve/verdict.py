@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, dot, namespace
-from mptjax.lanes import quadratic, total
+from mptjax.arrays import Numeric, dot
+from mptjax.lanes import position_variance, quadratic, total
 from mptjax.results import Status, flag
 from mptjax.solve.model import Frames, Model, in_si
 from mptjax.solve.newton import Solution, lands, with_strength
+from mptjax.statistics import chi_square_quantile
 
 RIVAL = 16.0
 """Another pose whose chi-square is within this of the best makes the frame ambiguous (odds of 3,000 to 1)."""
@@ -41,12 +42,6 @@ def is_sparse(model: Model) -> bool:
     return sum(model.counts) < model.unknowns + SAFE_DOF
 
 
-def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:
-    """The chi-square that is as rare as `sigmas` standard deviations of a Gaussian (Wilson and Hilferty)."""
-    dof = namespace(dof).maximum(dof, 1)
-    return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
-
-
 def outside(model: Model, position: Float[Array, "3 lanes"], covariance: Array) -> Array:
     """The squared distance from the volume in standard errors, which count up to `WIDE` and no further."""
     if model.volume is None:
@@ -63,7 +58,7 @@ def doubts(model: Model, frames: Frames, tolerance: Array, solution: Solution) -
     poor = ~(solution.remaining <= tolerance * chi_square_quantile(frames.used - model.unknowns, 4.0))
     if not model.noise_known:
         poor |= solution.remaining > UNEXPLAINED**2 * total(total((frames.values * frames.weights) ** 2))
-    spread = covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
+    spread = position_variance(covariance)
     status = (
         flag(~(solution.gain < 0.5 + 1e-3 * solution.chi_square) & ~lands(model, solution), Status.NOT_CONVERGED)
         | flag(poor, Status.POOR_FIT)

@@ -13,8 +13,8 @@ from jaxtyping import Float
 
 from mptjax.arrays import Numeric, namespace
 from mptjax.solve.model import MICROTESLA
+from mptjax.statistics import variance_factor
 from mptjax.survey.residuals import Residuals
-from mptjax.survey.statistics import variance_factor
 
 EVIDENCE = 35.0
 """The gain in chi-square that a richer kind of model must show."""
@@ -81,8 +81,7 @@ def update_background(
     raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (found.raw, found.reduced))
 
     at_knots, from_knots, sizes = _hierarchy(count)
-    basis = between_knots(at_knots[None], share)
-    matrix, target = _over_knots(reduced, basis, free_strength)
+    matrix, target = _over_knots(reduced, share, at_knots, free_strength)
     diagonal = xp.diagonal(matrix, axis1=1, axis2=2)
     ridge = 1e-5 * diagonal + 1e-6 * diagonal[:, :3].mean(-1, keepdims=True) + 1e-6 * raw[..., 0, 0].mean(-1)[:, None]
     lower = xp.linalg.cholesky(matrix + (ridge + 1e-20)[..., None] * np.eye(3 * count))
@@ -100,13 +99,18 @@ def update_background(
     return Background(xp.nan_to_num(at_knots @ coefficients * MICROTESLA), level, change, blur)
 
 
-def _over_knots(reduced: Numeric, basis: Numeric, free_strength: bool) -> tuple[Numeric, Numeric]:
-    """The normal equations of the basis coefficients, summed over the frames."""
-    recordings, frames, count = basis.shape
-    terms = (basis[..., None, None] * reduced[:, :, None, :3]).reshape(recordings, frames, 3 * count, 5)
-    matrix = (basis.mT @ terms[..., :3].reshape(recordings, frames, -1)).reshape(recordings, count, -1, 3)
-    matrix = matrix.swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
-    coupling, target = terms[..., 3].sum(1), terms[..., 4].sum(1)
+def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool) -> tuple[Numeric, Numeric]:
+    """The normal equations of the coefficients of the basis `at_knots`, summed over the frames."""
+    (recordings, frames), count = share.shape, len(at_knots)
+    hats = (1 - abs(share[..., None] * (count - 1) - np.arange(count))).clip(0)
+    # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
+    blocks = reduced[..., :3, :3].reshape(recordings, frames, 9)
+    own, between = (weights.mT @ blocks for weights in (hats**2, hats[..., :-1] * hats[..., 1:]))
+    shared = at_knots[:-1, :, None] * at_knots[1:, None]
+    patterns = np.concatenate([at_knots[..., None] * at_knots[:, None], shared + shared.mT]).reshape(-1, count**2)
+    matrix = patterns.T @ namespace(blocks, hats).concatenate([own, between], 1)
+    matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
+    coupling, target = ((at_knots.T @ (hats.mT @ reduced[..., :3, i])).reshape(recordings, -1) for i in (3, 4))
     if free_strength:
         ratio = coupling / (reduced[..., 3, 3].sum(1, keepdims=True) + 1e-20)
         matrix = matrix - ratio[:, None] * coupling[..., None]

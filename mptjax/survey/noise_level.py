@@ -8,10 +8,9 @@ from jaxtyping import Float
 from mptjax.arrays import Numeric, namespace
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.model import Model
-from mptjax.solve.verdict import chi_square_quantile
+from mptjax.statistics import chi_square_quantile, median, quantile, variance_factor
 from mptjax.survey.residuals import Residuals
 from mptjax.survey.sampling import Recordings, third_differences
-from mptjax.survey.statistics import median, quantile, variance_factor
 
 RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
 """The trial sizes of the relative noise at a typical reading, over the absolute noise."""
@@ -70,13 +69,19 @@ def noise_from_roughness(
     counted, trials = squares > 0, _trials(guess)
     absolute = trials[..., :1, None] * model.unslotted(model.absolute)[:, 0]
     variance = noise_variance(absolute, trials[..., 1:2, None], level).reshape(len(trials), len(guess), -1)
-    ratio = xp.where(counted, squares / variance, 1)
+    ratio, count = xp.where(counted, squares / variance, 0), counted.sum(-1)
+
+    def log_sum(values: Numeric) -> Numeric:
+        return xp.log(xp.where(counted, values, 1)).sum(-1)
+
+    def sum_up_to(most: Numeric) -> Numeric:
+        return xp.minimum(ratio, most[..., None].astype(ratio.dtype)).sum(-1)
+
     # The geometric mean of a squared Gaussian is 0.281 of its mean. Spikes barely move it, and then are cut off.
-    count = counted.sum(-1, keepdims=True)
-    first = xp.exp(xp.log(ratio).sum(-1, keepdims=True) / count) / 0.281
-    factor = (counted * xp.minimum(ratio, 12 * first)).sum(-1, keepdims=True) / count
-    deviance = xp.where(counted, xp.log(variance * factor) + xp.minimum(ratio / factor, 12), 0).sum(-1)
-    levels = (trials * xp.sqrt(factor))[
+    first = xp.exp((log_sum(squares) - (volume := log_sum(variance))) / count) / 0.281
+    factor = sum_up_to(12 * first) / count
+    deviance = volume + count * xp.log(factor) + sum_up_to(12 * factor) / factor
+    levels = (trials * xp.sqrt(factor)[..., None])[
         xp.argmin(deviance + EVIDENCE * (RATIOS[:, None] > 0), 0), np.arange(len(guess))
     ]
     return levels + np.array([0, 0, 1.2], guess.dtype)

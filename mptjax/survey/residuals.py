@@ -42,7 +42,7 @@ class Residuals(NamedTuple):
 
     @property
     def chi_square(self) -> Numeric:
-        return abs(self.reduced[..., 4, 4]) + 1e-30
+        return abs(self.reduced[..., 4, 4].astype(float)) + 1e-30
 
 
 def residuals(model: Model, sample: Sample, hold: bool, size: int) -> Residuals:
@@ -52,7 +52,7 @@ def residuals(model: Model, sample: Sample, hold: bool, size: int) -> Residuals:
     rows = jax.tree.map(lambda a: xp.broadcast_to(a, shape + a.shape[-1:]).reshape(-1, a.shape[-1]), sample)
     held = dataclasses.replace(model, strength=np.ones((), model.length.dtype) if hold else None)
     found = map_blocks(_block, held, rows, size)
-    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]).astype(float), found)
+    return jax.tree.map(lambda a: a.reshape(shape + a.shape[1:]), found)
 
 
 @jax.jit

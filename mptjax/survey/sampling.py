@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from mptjax.arrays import Numeric, namespace
+from mptjax.arrays import Numeric, dot, namespace
 from mptjax.solve.model import MICROTESLA, Model
-from mptjax.survey.statistics import median
+from mptjax.statistics import median
 
 Recordings = Float[Numeric, "recordings frames channels"]
 
@@ -29,11 +29,12 @@ def channel_axes(model: Model) -> Float[Numeric, "channels 3"]:
 
 def fields_of(model: Model, sample: Recordings, background: Numeric = None) -> Recordings:
     """The readings in µT, less their offsets and any `background` (T), with NaN where they are clipped."""
-    offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.range))
+    xp = namespace(model, sample, background)
+    offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.limit))
     if background is not None:
-        offset = offset + (background[..., None, :] * channel_axes(model)).sum(-1) / MICROTESLA
+        offset = offset + dot(channel_axes(model).T, xp.moveaxis(background, -1, 0)[..., None]) / MICROTESLA
     values = sample / MICROTESLA
-    return namespace(model, sample).where(abs(values) < limit * (1 - 1e-6), values - offset, np.nan)
+    return xp.where(abs(values) < limit, values - offset, np.nan)
 
 
 def third_differences(model: Model, readings: Recordings, background: Numeric = None) -> tuple[Recordings, Recordings]:

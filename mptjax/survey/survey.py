@@ -12,12 +12,12 @@ from mptjax.blocks import repeat_while
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.model import Conditions, Model
-from mptjax.solve.verdict import chi_square_quantile, is_sparse
+from mptjax.solve.verdict import is_sparse
+from mptjax.statistics import chi_square_quantile, choose, median, variance_factor
 from mptjax.survey.background import Background, between_knots, knot_count, update_background
 from mptjax.survey.noise_level import estimate_noise
 from mptjax.survey.residuals import Residuals, Sample, residuals
 from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, third_differences, uniform_part
-from mptjax.survey.statistics import choose, median, variance_factor
 
 ROUNDS = 12
 LARGE_SAMPLE = 2048
@@ -107,6 +107,8 @@ def survey(
         readings = np.asarray(readings)
     size = min(frames, int(np.clip(spare // max(channels - model.unknowns, 1), 128 if is_sparse(model) else 64, 512)))
     with np.errstate(all="ignore"):
+        if frames == 1 and mode == "none" and not strength:
+            return Survey.plain(_noise_of_lone_frames(model, readings, block))
         found = _survey_sample(model, readings, mode, size, block)
         if not is_traced(found) and frames > size and len(again := np.flatnonzero(found.level > 0)):
             # A background's own error is common to all frames, and no smoothing averages it away.
@@ -122,6 +124,16 @@ def survey(
 @functools.lru_cache(8)
 def _nothing_to_find(recordings: int, dtype: np.dtype) -> Survey:
     return Survey.plain(np.ones((recordings, 3), dtype))
+
+
+def _noise_of_lone_frames(model: Model, readings: Recordings, block: int) -> Numeric:
+    """One frame cannot tell relative noise from absolute, so it needs no trials: its chi-square gives the level."""
+    xp, guess = namespace(model, readings), nominal_noise(model, readings)
+    trial = guess * np.array([1, 0, 30], guess.dtype)
+    fits = fit_recordings(model, readings, Conditions(trial[:, None], 0 * trial[:, None]), block)
+    level = trial[:, :1] * xp.sqrt(fits.chi_square / fits.dof)
+    noise = xp.concatenate([level, 0 * level, 1 + 3 / xp.sqrt(fits.dof)], -1)
+    return xp.where(fits.dof > 0, noise, guess).astype(guess.dtype)
 
 
 def _survey_sample(

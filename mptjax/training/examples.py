@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mptjax.arrays import Numeric, as_vectors, unit
+from mptjax.arrays import Numeric, unit
 from mptjax.blocks import map_blocks
+from mptjax.checks import as_vectors
 from mptjax.denoise.features import steps
 from mptjax.denoise.kinds import FEATURES
 from mptjax.denoise.poses import SHORTEST, WINDOW, without_gaps

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, as_vectors, is_traced, namespace, working_dtype
+from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax.blocks import block_size, map_blocks, returned_like
+from mptjax.checks import as_poses
 from mptjax.errors import InputError
-from mptjax.lanes import map_tiles, stored, tile_size
-from mptjax.rig.rig import Rig
-from mptjax.uncertainty.information import covariance, largest_eigenvalue, orientation_variance, position_variance
+from mptjax.lanes import map_tiles, position_variance, stored, tile_size
+from mptjax.rig.rig import Rig, check_rig
+from mptjax.uncertainty.information import covariance, largest_eigenvalue, orientation_variance
 
 Vectors = Float[ArrayLike, "... 3"]
 
@@ -95,15 +96,10 @@ def _block(rig: Rig, rows: tuple[Array, Array], count: Array, measure: str, know
 
 def over_poses(measure: str, rig: Rig, position: Any, moment: Any, known_strength: bool | None = None) -> Any:
     """One of the measures at each pose. "errors" is the RMS error in position (m) and in orientation (rad)."""
-    if not isinstance(rig, Rig):
-        raise InputError(f"expected a Rig, got {type(rig).__name__}")
+    check_rig(rig)
     if measure in ("bound", "errors") and rig.noise is None:
         raise InputError("an error bound needs the rig's noise ([noise]), which it does not give")
-    x, m = as_vectors(position, "position"), as_vectors(moment, "moment")
-    try:
-        shape = np.broadcast_shapes(x.shape, m.shape)
-    except ValueError:
-        raise InputError(f"position {x.shape} and moment {m.shape} do not broadcast together") from None
+    x, m, shape = as_poses(position, moment)
     xp, dtype = namespace(x, m, rig.positions), np.result_type(x.dtype, m.dtype)
     # Measuring from a sensor, before rounding to float32, keeps a rig far from the origin precise.
     origin = rig.positions[0]
@@ -115,5 +111,5 @@ def over_poses(measure: str, rig: Rig, position: Any, moment: Any, known_strengt
     size = block_size(math.prod(shape[:-1]), rig.channels)
     if is_traced(local, rows):
         size = min(size, 1024)  # a fixed number of tiles, which reverse-mode differentiation needs
-    found = map_blocks(functools.partial(_block, measure=measure, known=known), local, rows, size)
+    found = map_blocks(_block, local, rows, size, measure=measure, known=known)
     return returned_like(jax.tree.map(lambda a: a.reshape(shape[:-1] + a.shape[1:]), found), position, moment)

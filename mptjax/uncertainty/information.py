@@ -95,11 +95,6 @@ def largest_eigenvalue(matrix: Float[Array, "3 3 lanes"]) -> Float[Array, " lane
     return jnp.sum(matrix * lax.fori_loop(0, 16 if matrix.dtype == jnp.float32 else 36, square, scaled), (0, 1))
 
 
-def position_variance(bound: Float[Array, "6 6 ..."]) -> Array:
-    """The mean squared distance (m²) from the true position."""
-    return bound[0, 0] + bound[1, 1] + bound[2, 2]
-
-
 def orientation_variance(bound: Float[Array, "6 6 ..."], moment: Float[Array, "3 ..."]) -> Array:
     """The mean squared angle (rad²) from the true direction."""
     turns = perpendiculars(unit(moment, 0))

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mptjax.checks import as_direction
 from mptjax.errors import InputError
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Volume
-from mptjax.rig.volume import direction as unit_vector
 from mptjax.uncertainty.bounds import over_poses
 
 if TYPE_CHECKING:
@@ -91,4 +91,4 @@ def _directions(direction: Any, count: int) -> np.ndarray:
         if direction not in ("mean", "worst"):
             raise InputError(f"direction must be a vector, 'mean' or 'worst', got {direction!r}")
         return spread_directions(count)
-    return np.asarray(unit_vector(direction, "direction"))[None]
+    return np.asarray(as_direction(direction, "direction"))[None]

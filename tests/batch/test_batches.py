@@ -4,11 +4,13 @@ import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import pytest
 
 import mptjax as mpt
-from mptjax.batch import stream
+from benchmarks.common import rms
+from mptjax.pipelines import chunks
 from mptjax.smooth.tiling import STRIDE
 from tests.support import CUBE, ROOT, simulated
 
@@ -27,11 +29,15 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def assert_agree(path, whole):
+def assert_agree(path, whole, within=0.01):
     found = mpt.load_track(path)
-    assert np.mean(found.status != whole.status) < 1e-3
-    difference = (found.position - whole.position) / whole.position_error
-    assert abs(difference).max() < 0.25 and difference.std() < 0.06
+    assert np.array_equal(found.status, whole.status)
+    assert np.nanmax(abs(found.position - whole.position) / whole.position_error) < within
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    return lambda: monkeypatch.setattr(chunks, "chunk_frames", lambda channels: 20 * STRIDE)
 
 
 def start(*arguments, **options):
@@ -47,14 +53,44 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize("method", ["smooth", "fit"])
-def test_chunks_agree_with_one_piece(folder, monkeypatch, method):
-    monkeypatch.setattr(stream, "chunk_frames", lambda channels: 20 * STRIDE)
-    times, readings = mpt.load_recording("long.npz", CUBE)
-    assert mpt.track_file("long.npz", CUBE, "track.parquet", mpt.Settings(method)).frames == 30_000
-    assert_agree(
-        "track.parquet", mpt.track(CUBE, readings, times) if method == "smooth" else mpt.locate(CUBE, readings)
-    )
+@pytest.mark.parametrize(
+    ("method", "moment", "within"), [("fit", None, 0.01), ("smooth", 0.05, 0.01), ("smooth", None, 0.25)]
+)
+def test_chunks_agree_with_one_piece(folder, short_chunks, method, moment, within):
+    """The seams add nothing. An unknown strength does a little, as these short chunks each estimate their own."""
+    rig, (times, readings) = CUBE.replace(moment=moment), mpt.load_recording("long.npz", CUBE)
+    whole = mpt.track(rig, readings, times) if method == "smooth" else mpt.locate(rig, readings)
+    short_chunks()
+    assert mpt.track_file("long.npz", rig, "track.parquet", mpt.Settings(method)).frames == 30_000
+    assert_agree("track.parquet", whole, within)
+
+
+def test_a_long_array_gets_the_track_of_its_file(folder, short_chunks):
+    """Here the noise, the strength and a background that sets in late are all estimated."""
+    rig, truth = CUBE.replace(noise=None), simulated("cube", 30_000)
+    readings = truth.readings + np.maximum(truth.times - 12, 0)[:, None].astype("f") * 1e-7
+    mpt.save_recording("drift.npz", rig, truth.times, readings)
+    short_chunks()
+    mpt.track_file("drift.npz", rig, "track.parquet")
+    whole = mpt.track(rig, readings, truth.times)
+    assert_agree("track.parquet", whole)
+    assert rms(whole.position - truth.position) < 6e-5 and whole.noise.absolute == pytest.approx(2e-7, rel=0.03)
+    np.testing.assert_allclose(whole.background[[0, -1]], [[0] * 3, [1.8e-6] * 3], atol=5e-8)
+    batch = mpt.track(rig, np.stack([truth.readings, readings]), truth.times)
+    assert batch.velocity.shape == (2, 30_000, 3) and batch.unfitted_background.shape == (2,)
+    assert abs((batch.position[1] - whole.position) / whole.position_error).max() < 0.01
+
+
+def test_files_solved_together_get_what_each_gets_alone(folder):
+    truth, ends = simulated("cube", 30_000), np.cumsum(np.random.default_rng(404).integers(70, 1500, 16))
+    parts = {f"part{i}.npz": slice(*ends[i : i + 2]) for i in range(15)}
+    for name, part in parts.items():
+        mpt.save_recording(name, CUBE, truth.times[part], truth.readings[part])
+    reported = []
+    outcomes = mpt.track_files(parts, CUBE, "out", format="parquet", report=reported.append)
+    assert reported == outcomes
+    for outcome, part in zip(outcomes, parts.values(), strict=True):
+        assert_agree(outcome.output, mpt.track(CUBE, truth.readings[part], truth.times[part]), 1e-6)
 
 
 def test_a_batch_resumes_and_survives_a_bad_file(folder, run):
@@ -77,6 +113,8 @@ def test_a_batch_resumes_and_survives_a_bad_file(folder, run):
     assert again("--rate", 500) == "2 tracked"
     mpt.save_rig(CUBE.replace(offset=1e-9), "rig.toml")
     assert again("--rate", 500) == "2 tracked"
+    with jax.enable_x64():
+        assert again("--rate", 500) == "2 tracked"
 
 
 def test_later_batches_do_not_take_an_earlier_recordings_output(folder):
@@ -106,14 +144,14 @@ def test_after_a_kill_or_a_full_disk_a_rerun_completes(folder, run):
 def test_several_devices_agree_with_one(folder):
     script = """
 import jax, numpy as np, mptjax as mpt
-from mptjax import blocks
+from mptjax import devices
 from mptjax.training.loop import training_step
 import optax
 rig = mpt.load_rig("rig.toml")
 mpt.track_file("long.npz", rig, "track.parquet")
-assert jax.local_device_count() == 3 and blocks._on_every_device.cache_info().currsize >= 2
+assert jax.local_device_count() == 3 and devices.on_every_device.cache_info().currsize >= 2
 x = np.random.default_rng(0).normal(size=(6, 5, 3)).astype("f")
-assert len(blocks.across_devices(x).sharding.device_set) == 3
+assert len(devices.across_devices(x).sharding.device_set) == 3
 step = training_step(lambda w, a: w * a, optax.sgd(1.0), False)
 weight, _, loss = step(np.float32(3), optax.sgd(1.0).init(0.0), x, x, 0)
 size = np.sqrt((x**2).mean((1, 2))).mean()

@@ -3,8 +3,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import mptjax as mpt
+from benchmarks.common import rms
 from mptjax.io.save import save_poses
-from tests.support import CUBE, MEASURED, needs_measured, poses, readings_of, rms
+from tests.support import CUBE, MEASURED, needs_measured, poses, readings_of
 
 DRAWN = CUBE.replace(noise=None)
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import mptjax as mpt
-from tests.support import CUBE, EARTH, PAPER, readings_of, rms, simulated
+from benchmarks.common import rms
+from tests.support import CUBE, EARTH, PAPER, readings_of, simulated
 
 
 @pytest.fixture

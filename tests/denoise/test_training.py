@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
+from benchmarks.common import rms
 from mptjax import Examples, Schedule, train
 from mptjax.denoise import denoise_poses, load_weights
 from mptjax.io.save import save_poses
 from mptjax.training import loop
-from tests.support import rms, simulated
+from tests.support import simulated
 
 QUICK = Schedule(epochs=60, batch=8, learning_rate=0.01)
 

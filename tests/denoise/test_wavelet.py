@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from skimage.restoration import denoise_wavelet
@@ -9,15 +10,16 @@ from tests.support import assert_gradient
 
 @pytest.mark.filterwarnings("ignore:Level value")
 @pytest.mark.parametrize(
-    ("frames", "name"), [(37, "coif2"), (499, "coif2"), (500, "coif2"), (501, "coif2"), (200, "sym4"), (64, "db1")]
+    ("frames", "name"), [(37, "coif2"), (499, "coif2"), (500, "coif2"), (501, "coif2"), (200, "sym4"), (3, "db1")]
 )
-def test_agrees_with_scikit_image(x64, frames, name):
+@pytest.mark.parametrize("kind", [np.asarray, jnp.asarray], ids=["numpy", "compiled"])
+def test_agrees_with_scikit_image(x64, frames, name, kind):
     series = np.cumsum(np.random.default_rng(frames).normal(size=(frames, 3)), 0)
     expected = [
         denoise_wavelet(column, wavelet=name, wavelet_levels=5, method="VisuShrink", mode="soft") for column in series.T
     ]
     np.testing.assert_allclose(
-        mpt.denoise.wavelet(series, wavelet=name, boundary="symmetric").T, expected, atol=1e-10, rtol=0
+        mpt.denoise.wavelet(kind(series), wavelet=name, boundary="symmetric").T, expected, atol=1e-10, rtol=0
     )
 
 

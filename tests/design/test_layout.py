@@ -6,9 +6,10 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import mptjax as mpt
+from benchmarks.common import rms
 from mptjax.design import layout
 from mptjax.design.descent import Stage
-from tests.support import readings_of, rms
+from tests.support import readings_of
 
 ANGLE = np.pi / 2 * np.arange(8) + np.repeat([0, np.pi / 4], 4)
 BED, WALL = (mpt.Cylinder([0, 0, 0], [0, 0, 1], radius, 0.2) for radius in (0.05, 0.06))

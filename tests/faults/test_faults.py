@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
-from tests.support import EARTH, rms
+from benchmarks.common import rms
+from tests.support import EARTH
 
 ANGLE = np.pi / 2 * np.arange(12) + np.repeat([0, np.pi / 4, 0], 4)
 POSITIONS = np.column_stack([0.07 * np.cos(ANGLE), 0.07 * np.sin(ANGLE), np.repeat([0.01, 0.06, 0.11], 4)])

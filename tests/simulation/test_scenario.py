@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
-from tests.support import CUBE, PAPER, readings_of, rms, simulated
+from benchmarks.common import rms
+from tests.support import CUBE, PAPER, readings_of, simulated
 
 
 def test_paper_scenario_has_the_stated_statistics():

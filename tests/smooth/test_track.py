@@ -3,19 +3,10 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
+from benchmarks.common import mahalanobis, rms
 from mptjax import Status
 from mptjax.metrics import fluctuation_level, noise_level
-from tests.support import (
-    CUBE,
-    PAPER,
-    assert_gradient,
-    assert_lowers_for_accelerators,
-    mahalanobis,
-    poses,
-    readings_of,
-    rms,
-    simulated,
-)
+from tests.support import CUBE, PAPER, assert_gradient, assert_lowers_for_accelerators, poses, readings_of, simulated
 
 BLIND = CUBE.replace(noise=None)
 TIMES = np.arange(1500) / 1e3

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
-from tests.support import CUBE, EARTH, PAPER, readings_of, rms, simulated
+from benchmarks.common import rms
+from tests.support import CUBE, EARTH, PAPER, readings_of, simulated
 
 
 @pytest.mark.parametrize(("drift", "allowed"), [(0, 1.1), (2e-6, 1.5)])

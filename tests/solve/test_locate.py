@@ -4,6 +4,7 @@ import pytest
 from scipy.optimize import least_squares
 
 import mptjax as mpt
+from benchmarks.common import mahalanobis, rms
 from mptjax import Status
 from tests.support import (
     CUBE,
@@ -11,11 +12,9 @@ from tests.support import (
     PAPER,
     assert_gradient,
     assert_lowers_for_accelerators,
-    mahalanobis,
     needs_measured,
     poses,
     readings_of,
-    rms,
 )
 
 GRID = np.indices((4, 4, 1)).reshape(3, -1).T / 30

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
+from benchmarks.common import rms
 from mptjax.solve.beta import follow
 from mptjax.solve.planar import pose_at_angle
 from tests.support import (
@@ -13,7 +14,6 @@ from tests.support import (
     dipole,
     poses,
     readings_of,
-    rms,
     simulated,
 )
 

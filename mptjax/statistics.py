@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from mptjax.arrays import Numeric, namespace
-from mptjax.solve.verdict import chi_square_quantile
+
+GAUSSIAN_MEDIAN = 0.6744897501960817
+"""The median size of a standard Gaussian."""
 
 
 def quantile(values: Numeric, where: Numeric, share: float) -> Numeric:
@@ -20,6 +22,12 @@ def quantile(values: Numeric, where: Numeric, share: float) -> Numeric:
 
 def median(values: Numeric, where: Numeric) -> Numeric:
     return quantile(values, where, 0.5)
+
+
+def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:
+    """The chi-square that is as rare as `sigmas` standard deviations of a Gaussian (Wilson and Hilferty)."""
+    dof = namespace(dof).maximum(dof, 1)
+    return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
 
 
 def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:

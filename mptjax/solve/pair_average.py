@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +11,21 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from mptjax.arrays import Numeric, dot
-from mptjax.lanes import map_selected, on_cpu, pick, quadratic, tile_size, total
+from mptjax.arrays import Numeric, dot, normalised
+from mptjax.devices import on_cpu
+from mptjax.lanes import map_selected, quadratic, tile_size, total
 from mptjax.results import Status, flag
 from mptjax.solve.beta import follow
 from mptjax.solve.implicit import polished, stationary
 from mptjax.solve.model import ANYWHERE, Conditions, Frames, Model, each_start, in_si, prepare
-from mptjax.solve.newton import Pose, Solution, direction, linearised, normal_equations, solved
+from mptjax.solve.newton import Pose, Solution, descend, linearised, normal_equations, solved
 from mptjax.solve.pair import in_pair_frame, likeliest_starts
+from mptjax.solve.ranking import pick
 from mptjax.solve.search import candidates, has_rival
 from mptjax.solve.verdict import WIDE, Rows, doubts, outside
 
+UNEXPLAINED = 0.1
+"""The share of the whole rig's reading that a pair's pose may leave over, and still be known for the right root."""
 RUN = 16
 """Frames that follow on from one full search. Runs are solved side by side, and an error cannot outlive its run."""
 
@@ -43,16 +47,30 @@ class _Choice(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """All channels, the pair's own, the strength in frame units, and the average of the pairs so far."""
+    """All channels, the pair's own, the strength in frame units, and the best pose of the pairs so far.
+
+    Where that `lead` is `sure`, it shows which root is the magnet, and no other pair has to search for it.
+    """
 
     frames: Frames
     pair: Frames
     strength: Array
-    consensus: Pose
+    lead: Pose
+    sure: Array
+
+
+class _Tally(NamedTuple):
+    """Over the pairs so far: the weighted sum of the poses, the weights', and the best pose with its misfit."""
+
+    pose: Pose
+    weight: Array
+    ambiguous: Array
+    lead: Pose
+    misfit: Array
 
 
 def pairs_block_size(frames: int) -> int:
-    return 64 if frames <= 64 else 2048 if on_cpu() else 1 << 15
+    return 128 if frames <= 1024 else 1024 if on_cpu() else 1 << 15
 
 
 def sensor_pairs(counts: tuple[int, ...]) -> np.ndarray:
@@ -67,23 +85,27 @@ def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> R
     frames = prepare(model, rows.readings, rows.conditions)
     strength = rows.strength / (model.moment_unit * frames.scale)
 
-    def add(sums: Any, pair: Any) -> tuple[Any, None]:
+    def add(tally: _Tally, pair: Numeric) -> tuple[_Tally, None]:
         two, their = _restricted(model, frames, pair)
-        evidence = _Evidence(frames, their, strength, _mean(*sums[:2]))
-        choice = _follow_runs(*lax.stop_gradient((model, two, evidence)))
-        pose = choice.pose.T
+        sure = _explains(model, frames, tally.lead) & ~tally.ambiguous
+        choice = _follow_runs(*lax.stop_gradient((model, two, _Evidence(frames, their, strength, tally.lead, sure))))
+        pose, whole = choice.pose.T, their.used == 6
         if pose.dtype == jnp.float64:  # in float32 the gain would be lost in rounding
             pose = polished(*lax.stop_gradient((two, their)), pose)
         pose = stationary(two, their, pose)
-        weight = (their.used == 6).astype(pose.dtype)
+        misfit, weight = _misfit(model, frames, pose), whole.astype(pose.dtype)
         if weighted and not model.is_pair:
-            weight /= (1 + _misfit(model, frames, pose) / jnp.maximum(frames.used, 1)) ** 2
-        return (sums[0] + weight * pose, sums[1] + weight, sums[2] & (choice.ambiguous | (their.used < 6))), None
+            weight /= (1 + misfit / jnp.maximum(frames.used, 1)) ** 2
+        better = whole & (misfit < tally.misfit)
+        best = jnp.where(better, pose, tally.lead), jnp.where(better, misfit, tally.misfit)
+        ambiguous = tally.ambiguous & (choice.ambiguous | ~whole)
+        return _Tally(tally.pose + weight * pose, tally.weight + weight, ambiguous, *best), None
 
     zeros = jnp.zeros((6, len(strength)), strength.dtype)
-    (pose, weight, ambiguous), _ = lax.scan(add, (zeros, zeros[0], zeros[0] == 0), sensor_pairs(model.counts))
+    nothing = _Tally(zeros, zeros[0], zeros[0] == 0, zeros + ANYWHERE, zeros[0] + jnp.inf)
+    (pose, weight, ambiguous, *_), _ = lax.scan(add, nothing, sensor_pairs(model.counts))
     frames = frames._replace(used=jnp.where(weight > 0, frames.used, 0))
-    pose = _mean(pose, weight)
+    pose = jnp.where(weight > 0, pose / jnp.where(weight > 0, weight, 1), ANYWHERE)
 
     solution = solved(frames, pose, normal_equations(model, frames, pose))
     # An average is not the least-squares pose and need not be converged, but it must not be far from it.
@@ -94,10 +116,6 @@ def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> R
     return Rows(
         *in_si(model, frames, pose), None, chi_square, jnp.maximum(frames.used - 6, 0).astype(jnp.int32), status
     )
-
-
-def _mean(weighted: Pose, weight: Array) -> Pose:
-    return jnp.where(weight > 0, weighted / jnp.where(weight > 0, weight, 1), ANYWHERE)
 
 
 def _restricted(model: Model, frames: Frames, pair: Array) -> tuple[Model, Frames]:
@@ -111,12 +129,18 @@ def _misfit(model: Model, frames: Frames, pose: Pose) -> Array:
     return jnp.clip(jnp.nan_to_num(linearised(model, frames, pose).chi_square, nan=1e12), 0, 1e12)
 
 
+def _explains(model: Model, frames: Frames, pose: Pose) -> Array:
+    """Whether `pose` accounts for nearly all that the rig reads. A pair's wrong root does not; its noisy one does."""
+    left = linearised(model, frames._replace(weights=frames.even), pose).chi_square
+    return left < UNEXPLAINED**2 * total(total((frames.values * frames.even) ** 2))
+
+
 def _disagreement(model: Model, now: _Evidence, solution: Solution) -> Array:
     """What speaks against a pair's exact solution: the other sensors or, with none, the magnet's strength."""
     if not model.is_pair:
         beyond = jnp.minimum(outside(model, solution.pose[:3], solution.covariance), 100)
         return _misfit(model, now.frames, solution.pose) * (1 + beyond)
-    along = direction(solution.pose)
+    along = normalised(solution.pose[3:])
     variance = jnp.minimum(quadratic(solution.covariance[3:, 3:], along), (0.2 * now.strength) ** 2)
     return jnp.minimum(jnp.nan_to_num((dot(along, solution.pose[3:]) - now.strength) ** 2 / variance), 24)
 
@@ -124,6 +148,8 @@ def _disagreement(model: Model, now: _Evidence, solution: Solution) -> Array:
 def _follow_runs(model: Model, two: Model, evidence: _Evidence) -> _Choice:
     def step(previous: _Choice, now: _Evidence) -> tuple[_Choice, _Choice]:
         choice, follows = _newton(model, two, previous, now)
+        if not model.is_pair:
+            choice, follows = _beside_lead(two, now, choice, follows), follows | now.sure
         rows = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), now)
         restart = functools.partial(_restart, model, two)
         lost = ~follows & (now.pair.used == 6)
@@ -156,15 +182,22 @@ def _newton(model: Model, two: Model, previous: _Choice, now: _Evidence) -> tupl
     return _Choice(pose.T, cost, previous.ambiguous), (solution.chi_square < 0.01) & (stride < 1) & credible
 
 
+def _beside_lead(two: Model, now: _Evidence, choice: _Choice, follows: Array) -> _Choice:
+    """`choice` where it `follows`, and elsewhere the pair's own least-squares pose next to the lead."""
+    pose, _ = descend(two, now.pair, now.lead, _steps(now.lead))
+    return choice._replace(pose=jnp.where(follows, choice.pose.T, pose).T, ambiguous=choice.ambiguous & ~now.sure)
+
+
+def _steps(pose: Pose) -> int:
+    return 20 if pose.dtype == jnp.float32 else 300
+
+
 def _restart(model: Model, two: Model, rows: tuple[_Choice, _Evidence], count: Array) -> _Choice:
     """The best of the polynomial's roots, and of the poses next to the previous one and the other pairs'."""
     previous, now = rows[0], jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), rows[1])
-    hints = jnp.stack([previous.pose.T, now.consensus], 1)
+    hints = jnp.stack([previous.pose.T, now.lead], 1)
     solutions, normals, cost = candidates(
-        two,
-        now.pair,
-        jnp.concatenate([likeliest_starts(two, now.pair), hints], 1),
-        steps=20 if hints.dtype == jnp.float32 else 300,
+        two, now.pair, jnp.concatenate([likeliest_starts(two, now.pair), hints], 1), steps=_steps(hints)
     )
     flat = jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), solutions)
     cost += _disagreement(model, each_start(now, len(cost)), flat).reshape(cost.shape)

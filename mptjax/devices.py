@@ -1,0 +1,73 @@
+"""The hardware: its cores and devices, and compiling for it."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_JAX_0_10_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
+"""That version's CPU compiler otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "mptjax")
+
+
+def with_this_threads_settings(task: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`task`, to be run elsewhere: JAX's context managers act on one thread only."""
+    x64, device = jax.config.read("jax_enable_x64"), jax.config.values["jax_default_device"]
+
+    def run(item: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return task(item)
+
+    return run
+
+
+def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
+    return list(_pool().map(with_this_threads_settings(task), items))
+
+
+@functools.lru_cache(256)
+def compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
+    """`function` jitted with the best options for this machine. It cannot be called from inside another `jit`."""
+    options = _JAX_0_10_OPTIONS if on_cpu() and jax.__version_info__ < (0, 11) else None
+    named = functools.wraps(function, ("__name__",), ())(lambda *arguments: function(*arguments, **static))
+    return jax.jit(named, compiler_options=options)
+
+
+def across_devices(rows: Any) -> Any:
+    """`rows` with their leading axis shared among as many of this host's devices as divide it."""
+    devices, length = jax.local_devices(), len(jax.tree.leaves(rows)[0])
+    count = max(n for n in range(1, len(devices) + 1) if length % n == 0)
+    return jax.device_put(rows, NamedSharding(Mesh(np.array(devices[:count]), "rows"), PartitionSpec("rows")))
+
+
+@functools.lru_cache(64)
+def on_every_device(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
+    """A kernel `function(shared, rows, count)` made to take a block for each of this host's devices at once."""
+
+    def share(shared: Any, rows: Any, count: jax.Array) -> Any:
+        size = len(jax.tree.leaves(rows)[0])
+        return function(shared, rows, jnp.clip(count - size * lax.axis_index("rows"), 0, size), **static)
+
+    whole, split = PartitionSpec(), PartitionSpec("rows")
+    mesh = Mesh(np.array(jax.local_devices()), "rows")
+    return compiled(jax.shard_map(share, mesh=mesh, in_specs=(whole, split, whole), out_specs=split, check_vma=False))
