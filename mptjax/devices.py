@@ -2,9 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+Item = TypeVar("Item")
 _JAX_0_10_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
 """That version's CPU compiler otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
 
@@ -43,6 +44,15 @@ def with_this_threads_settings(task: Callable[[Any], Any]) -> Callable[[Any], An
 def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
     return list(_pool().map(with_this_threads_settings(task), items))
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """`items`, with the next one made on another thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
 
 
 @functools.lru_cache(256)

@@ -1,7 +1,6 @@
 """One recording file to one track file, with reading, solving and writing side by side."""
 
 import dataclasses
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +9,13 @@ import jax
 
 from mptjax.batch.summary import UNFITTED, Summary
 from mptjax.denoise.weights import chosen_weights
+from mptjax.devices import read_ahead
 from mptjax.errors import InputError, about
 from mptjax.io.atomic import PathLike, check_output
 from mptjax.io.recording import Part, RecordingReader
 from mptjax.io.save import track_metadata
 from mptjax.io.writer import table_writer
-from mptjax.pipelines.chunks import Chunk, chunks, own_frames
+from mptjax.pipelines.chunks import chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.hybrid import track_hybrid
 from mptjax.pipelines.locate import locate
@@ -66,7 +66,7 @@ def track_file(
     metadata = track_metadata(rig, settings._asdict() | {"recording": Path(recording).name})
     with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for part, own in _read_ahead(chunks(reader.parts(), rig.channels)):
+        for part, own in read_ahead(chunks(reader.parts(), rig.channels)):
             result = _solve(recording, rig, settings, part, reader.timed)
             summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
             result = dataclasses.replace(result, **own_frames(result, own))
@@ -98,12 +98,3 @@ def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed:
                     result, status=result.status | flag(timing(part.times, 1).bad[0], Status.BAD_TIME)
                 )
     return result
-
-
-def _read_ahead(source: Iterator[Chunk]) -> Iterator[Chunk]:
-    """The chunks of `source`, with the next one made on another thread while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, source, None)
-        while (chunk := coming.result()) is not None:
-            coming = reader.submit(next, source, None)
-            yield chunk

@@ -7,10 +7,14 @@ from mptjax.errors import InputError
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
 
+MOST_FRAMES = 100_000
+"""A longer recording is thinned evenly to this many, which fix an offset to a 300th of the noise."""
+
 
 def with_empty(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> Rig:
     """The rig with each channel's offset, Earth's field included, and noise floor taken from empty `readings` (T)."""
-    values = np.asarray(checked_readings(rig, readings), float).reshape(-1, rig.channels)
+    values = np.asarray(checked_readings(rig, readings)).reshape(-1, rig.channels)
+    values = values[:: -(-len(values) // MOST_FRAMES)].astype(float)
     values = np.ma.masked_where(~(abs(values) < np.asarray(rig.limit)), values)
     if values.count(0).max() < 2:
         raise InputError("an empty recording needs at least two frames with readings")

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from mptjax.devices import read_ahead
 from mptjax.errors import InputError
 from mptjax.io.dialect import Dialect, is_comment, sniff
 from mptjax.io.table import Batch, Table
@@ -25,21 +27,31 @@ def open_text(path: Path) -> Table:
         raise InputError(f"{path}: not a readable table: {error}") from None
 
     def batches(numbers: Sequence[int], others: Sequence[int]) -> Iterator[Batch]:
-        line, done, size = 1, 0, path.stat().st_size
-        for block in _blocks(path, BLOCK_BYTES):
-            done += len(block)
-            while line < dialect.first and block:
-                block, line = block[block.find(b"\n") + 1 or len(block) :], line + 1
-            if block:
-                rows = line + np.arange(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-                following = line + len(rows)
-                if (columns := _parse_clean(block, len(rows), dialect, numbers, others)) is None:
-                    columns, rows = _parse_untidy(table, block, line, dialect, [*numbers, *others])
-                yield Batch(columns, rows, done / size)
-                line = following
+        def parse(block: bytes, line: int, lines: int, progress: float) -> Batch:
+            if (columns := _parse_clean(block, lines, dialect, numbers, others)) is not None:
+                return Batch(columns, line + np.arange(lines), progress)
+            columns, rows = _parse_untidy(table, block, line, dialect, [*numbers, *others])
+            return Batch(columns, rows, progress)
+
+        # Reading, parsing and the caller's work each get a thread.
+        ahead = read_ahead if path.stat().st_size > BLOCK_BYTES else iter
+        return ahead(itertools.starmap(parse, ahead(_data_blocks(path, dialect.first))))
 
     table = Table(path, dialect.names, batches, dialect.decimal, header_row=dialect.header)
     return table
+
+
+def _data_blocks(path: Path, first: int) -> Iterator[tuple[bytes, int, int, float]]:
+    """The blocks from line `first` on, each with its first line, its count of lines and the share of the file read."""
+    line, done, size = 1, 0, path.stat().st_size
+    for block in _blocks(path, BLOCK_BYTES):
+        done, start = done + len(block), 0
+        while line < first and start < len(block):
+            start, line = block.find(b"\n", start) + 1 or len(block), line + 1
+        if block := block[start:]:
+            lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            yield block, line, lines, done / size
+            line += lines
 
 
 def _blocks(path: Path, size: int) -> Iterator[bytes]:

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mptjax.devices import cores, in_parallel
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, atomically
 from mptjax.io.binary import METADATA_PREFIX
 from mptjax.results import STATUS_NAMES
+
+TEXT_VALUES = 1 << 18
+"""Turning numbers into text is slow, so each core takes this many at a time."""
 
 Columns = dict[str, np.ndarray]
 Write = Callable[[Columns], None]
@@ -42,6 +46,11 @@ def _text(separator: str) -> Writer:
         import pyarrow.csv
 
         options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+
+        def as_text(table: pa.Table) -> pa.Buffer:
+            pyarrow.csv.write_csv(table, text := pa.BufferOutputStream(), options)
+            return text.getvalue()
+
         with path.open("wb") as file:
 
             def write(columns: Columns) -> None:
@@ -51,7 +60,11 @@ def _text(separator: str) -> Writer:
                     names = ["'" + name if name.startswith(tuple("=+-@\t\r")) else name for name in columns]
                     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
                     file.write(header.getvalue().encode())
-                pyarrow.csv.write_csv(_arrow(columns), file, options)
+                table = _arrow(columns)
+                rows = max(1, TEXT_VALUES // table.num_columns)
+                pieces = [table.slice(start, rows) for start in range(0, len(table), rows)]
+                for start in range(0, len(pieces), 4 * cores()):
+                    file.writelines(in_parallel(as_text, pieces[start : start + 4 * cores()]))
 
             yield write
 

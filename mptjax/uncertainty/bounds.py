@@ -16,8 +16,9 @@ from mptjax.blocks import block_size, map_blocks, returned_like
 from mptjax.checks import as_poses
 from mptjax.errors import InputError
 from mptjax.lanes import map_tiles, position_variance, stored, tile_size
+from mptjax.physics.dipole import MU0_OVER_4PI, response
 from mptjax.rig.rig import Rig, check_rig
-from mptjax.uncertainty.information import covariance, largest_eigenvalue, orientation_variance
+from mptjax.uncertainty.information import channel_geometry, covariance, largest_eigenvalue, orientation_variance
 
 Vectors = Float[ArrayLike, "... 3"]
 
@@ -46,8 +47,9 @@ def error_bound(rig: Rig, position: Vectors, moment: Vectors, *, known_strength:
 
 
 def _sensitivity(rig: Rig, position: Array, moment: Array, known: bool) -> Array:
-    slopes = jax.vmap(jax.jacfwd(rig.measure, (0, 1)), 1)(position, moment)
-    return jnp.concatenate(slopes, -1).astype(position.dtype)
+    offset, axes = channel_geometry(rig, position)
+    _, *slopes = response(offset, moment[:, None], axes, MU0_OVER_4PI)
+    return jnp.concatenate(slopes).T
 
 
 def _gain(rig: Rig, position: Array, moment: Array, known: bool) -> tuple[Array, ...]:

@@ -14,6 +14,12 @@ from mptjax.rig.rig import Rig
 Vectors = Float[Array, "3 lanes"]
 
 
+def channel_geometry(rig: Rig, position: Vectors) -> tuple[Float[Array, "3 channels lanes"], Array]:
+    """Each channel's offset from the magnet, and its axis."""
+    sensors, axes = (jnp.asarray(a, position.dtype).T for a in (rig.positions[rig.sensor_of_channel], rig.axes))
+    return sensors[..., None] - position[:, None], axes[..., None]
+
+
 def covariance(
     rig: Rig, position: Vectors, moment: Vectors, known_strength: bool, weighted: bool = True
 ) -> Float[Array, "6 6 lanes"]:
@@ -22,9 +28,7 @@ def covariance(
     P is orthogonalised, not squared, so float32 stays accurate next to a sensor. At a singular pose the variances
     are as large as rounding allows, some 10¹³ times the usual in float32.
     """
-    dtype = position.dtype
-    sensors, axes = (jnp.asarray(a, dtype).T[..., None] for a in (rig.positions[rig.sensor_of_channel], rig.axes))
-    offset = sensors - position[:, None]
+    dtype, (offset, axes) = position.dtype, channel_geometry(rig, position)
     touching = dot(offset, offset) < 1e-14
     size = jnp.sqrt(dot(moment, moment) + 1e-36)
     value, by_position, by_moment = response(jnp.where(touching, 1e-3, offset), moment[:, None] / size, axes)
