@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mptjax.errors import InputError
-from mptjax.io.table import Batch, Table
+from mptjax.io.table import Batch, Table, check_width
 
 BATCH_VALUES = 1 << 21
 MAX_UNPACKED_BYTES = 1 << 33
@@ -78,7 +78,8 @@ def open_arrays(path: Path, channels: int | None) -> Table:
         frames, width = shape[::-1] if across else shape
         if times and frames not in times:
             raise InputError(f"{path}: there are {times[0]:,} times but {frames:,} frames in {tables[0]}")
-        sources = [(tables[0], column) for column in range(min(width, 10**5))]
+        check_width(path, width)
+        sources = [(tables[0], column) for column in range(width)]
     elif short := [name for name, size in vectors.items() if frames / 2 < size < frames]:
         raise InputError(f"{path}: {short[0]} has {vectors[short[0]]:,} values, but other columns have {frames:,}")
     sources = [(name, None) for name, size in vectors.items() if size == frames and name not in tables] + sources

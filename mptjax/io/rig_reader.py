@@ -14,7 +14,7 @@ from mptjax.io import units
 from mptjax.io.atomic import PathLike, existing
 from mptjax.rig.mount import Mount, Plane
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import FileConventions, Rig
+from mptjax.rig.rig import FileConventions, Rig, check_sensor_count
 from mptjax.rig.volume import Box, Cylinder
 
 MAX_BYTES = 4_000_000
@@ -90,6 +90,7 @@ def _shape(table: schema.Region, length: float, place: str) -> Any:
 
 
 def _to_rig(file: schema.RigFile) -> Rig:
+    check_sensor_count(len(file.sensor))
     length = units.factor(file.length_unit, units.LENGTH, "length_unit")
     field = units.factor(file.field_unit, units.FIELD, "field_unit")
     if file.recording.time_unit is not None:

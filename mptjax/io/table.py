@@ -16,6 +16,11 @@ _SPREADSHEET_ERRORS = ("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?",
 MISSING = ("", "nan", "-nan", "na", "n/a", "null", "none", "-", "--", *_SPREADSHEET_ERRORS)
 
 
+def check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path}: it has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+
+
 class Batch(NamedTuple):
     """The chosen columns by index, each row's number as the user would count it, and the share of the file read."""
 
@@ -44,8 +49,7 @@ class Table:
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if len(self.names) > MAX_COLUMNS:
-            raise InputError(f"{self.path}: it has {len(self.names):,} columns; the limit is {MAX_COLUMNS:,}")
+        check_width(self.path, len(self.names))
 
     def place(self, column: int | None = None, row: int | None = None) -> str:
         """Where something is, for a message. With no `row`, that is the header."""

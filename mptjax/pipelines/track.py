@@ -18,6 +18,7 @@ from mptjax.results import Track
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
 from mptjax.smooth.anchors import Anchors, from_branches, from_fits
+from mptjax.smooth.branches import near_leaps
 from mptjax.smooth.outcome import outcome
 from mptjax.smooth.tiling import over_windows
 from mptjax.smooth.timing import Timing, checked_times, timing
@@ -83,6 +84,9 @@ def _in_one_piece(
             fits = fit_recordings(model, recordings, found.each_frame(shape[-1]), block)
             anchors = from_fits(model, fits)
         smoothed = _smooth(model, recordings, found, time, anchors, steady)
+        if is_sparse(model) and model.volume is None:  # with one, few wrong solutions are left to follow
+            doubtful = anchors.chosen.ambiguous | near_leaps(smoothed.pose[..., :3], time)
+            anchors = anchors._replace(chosen=anchors.chosen._replace(ambiguous=doubtful))
         if fits is None and not is_traced(smoothed) and (lone := _lone(anchors, smoothed)).any():
             # With no neighbours to lean on, a frame that the common strength does not suit is best fitted freely.
             fits = fit_recordings(

@@ -200,12 +200,16 @@ def checked_readings(rig: Rig, readings: Any) -> Numeric:
     return array
 
 
+def check_sensor_count(count: int) -> None:
+    if count > MAX_SENSORS:
+        raise InputError(f"the rig has {count:,} sensors; the limit is {MAX_SENSORS:,}")
+
+
 def _count_sensors(positions: Any) -> int:
     shape = as_floats(positions, "sensor positions").shape
     if len(shape) != 2 or shape[1] != 3 or not shape[0]:
         raise InputError(f"sensor positions must have shape (sensors, 3), got {shape}")
-    if shape[0] > MAX_SENSORS:
-        raise InputError(f"the rig has {shape[0]:,} sensors; the limit is {MAX_SENSORS:,}")
+    check_sensor_count(shape[0])
     return shape[0]
 
 

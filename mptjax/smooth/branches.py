@@ -8,23 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from mptjax.arrays import Numeric, dot, namespace, normalised
 from mptjax.lanes import diagonal, quadratic, total
+from mptjax.series import neighbours
 from mptjax.smooth.path import shifted
 from mptjax.smooth.prior import typical
+from mptjax.smooth.timing import Timing
 from mptjax.solve.model import Conditions, Model, prepare
 from mptjax.solve.ranking import lowest, pick, repeats
 from mptjax.solve.search import candidates, over_search_tiles, starts_for
 from mptjax.solve.start import Grid
 from mptjax.solve.verdict import RIVAL
+from mptjax.statistics import median
 
 OPTIONS = 4
 PLAUSIBLE = 7.0
 """Costs up to here count as equal. Otherwise noise, summed over a long stretch, would decide a true tie."""
 IMPOSSIBLE = 25.0
 """Costs beyond here count as equal too, so that one bad frame cannot decide."""
+ASTRAY = 64
+"""For how many frames a wrong solution can stay plausible."""
 
 
 class Options(NamedTuple):
@@ -131,3 +136,16 @@ def _separation(first: Array, second: Array) -> Array:
     """The squared distance in position and in direction, (2, k, k, ...), between poses (6, k, ...)."""
     squares = (first[:, :, None] - second[:, None]) ** 2
     return jnp.stack([total(squares[:3]), total(squares[3:])])
+
+
+def near_leaps(position: Float[Numeric, "recordings frames 3"], time: Timing) -> Numeric:
+    """The frames close to where the path leaps half a rig's size in a few frames, although it is otherwise slow.
+
+    A tracer does not do that, so the path follows a wrong solution on one side.
+    """
+    xp, index = namespace(position, time), np.arange(position.shape[1])
+    ahead, behind = (index + 3).clip(max=index[-1]), (index - 3).clip(0)
+    squares, clock = ((position[:, ahead] - position[:, behind]) ** 2).sum(-1), xp.cumsum(time.intervals, -1)
+    usual = median(squares, squares >= 0)[:, None] * ((clock[:, ahead] - clock[:, behind]) / 6) ** 2
+    before, after = neighbours(squares > xp.maximum(0.5**2, 50 * usual))
+    return ((before >= 0) & (index - before <= ASTRAY)) | ((after < len(index)) & (after - index <= ASTRAY))

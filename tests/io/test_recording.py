@@ -9,6 +9,7 @@ import scipy.io
 
 import mptjax as mpt
 from mptjax.io import text
+from mptjax.io import text as text_module
 from mptjax.io.recording import RecordingReader
 from mptjax.rig.rig import FileConventions
 from tests.support import CUBE
@@ -182,3 +183,21 @@ def test_other_formats_and_damaged_files(tmp_path, name):
 def test_mistakes_are_named(tmp_path, content, message):
     with pytest.raises(mpt.InputError, match=rf"run\.csv.*{message}"):
         load(tmp_path, content)
+
+
+def test_an_array_of_too_many_columns_is_refused_by_name(tmp_path):
+    np.savez(tmp_path / "wide.npz", readings=np.zeros((3, 300_000), np.float32))
+    with pytest.raises(mpt.InputError, match=r"wide\.npz: it has 300,000 columns; the limit is 20,000"):
+        mpt.load_recording(tmp_path / "wide.npz", mpt.scenario("cube").rig)
+
+
+def test_rows_keep_their_numbers_across_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_module, "BLOCK_BYTES", 100)
+    rig, values = mpt.scenario("paper").rig, np.random.default_rng(404).integers(99, size=(60, 7))
+    lines = ["A long title " * 20, "", "t_s," + ",".join(rig.channel_names), *(",".join(map(str, v)) for v in values)]
+    (tmp_path / "run.csv").write_text("\n".join(lines))
+    assert np.array_equal(np.column_stack(mpt.load_recording(tmp_path / "run.csv", rig)), values)
+    lines[50] = "1,2,x,4,5,6,7"
+    (tmp_path / "run.csv").write_text("\n".join(lines))
+    with pytest.raises(mpt.InputError, match="row 51, column 3"):
+        mpt.load_recording(tmp_path / "run.csv", rig)

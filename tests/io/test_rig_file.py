@@ -88,3 +88,17 @@ def test_files_as_people_save_them(tmp_path, text):
 def test_mistakes_are_named(tmp_path, old, new, message):
     with pytest.raises(mpt.InputError, match=rf"rig\.toml: .*{message}"):
         load(tmp_path, FULL.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * 4_000_001, "4 MB at most"),
+        ("[[sensor]]\nposition = [0, 0, 0]\n" * 4097, "4,097 sensors; the limit is 4,096"),
+    ],
+    ids=["size", "sensors"],
+)
+def test_a_file_past_a_limit_is_refused_by_name(tmp_path, text, message):
+    (tmp_path / "big.toml").write_text('length_unit = "m"\nfield_unit = "T"\n' + text)
+    with pytest.raises(mpt.InputError, match=rf"big\.toml: .*{message}"):
+        mpt.load_rig(tmp_path / "big.toml")

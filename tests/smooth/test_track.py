@@ -114,6 +114,13 @@ def test_smoothness_can_be_set():
         mpt.track(CUBE, truth.readings, truth.times[1:])
 
 
+def test_two_sensors_with_no_volume_flag_a_wrong_solution():
+    truth = simulated("paper", 500, 200)
+    track = mpt.track(PAPER.replace(volume=None, noise=None), truth.readings, truth.times)
+    astray = np.linalg.norm(track.position - truth.position, axis=-1) > 0.03
+    assert astray.sum() > 50 and (astray & track.ok).sum() < 5 and track.ok.mean() > 0.95
+
+
 def test_differentiates_under_jit_and_lowers(x64):
     truth, rig = simulated("cube"), CUBE.replace(background="none")
     readings = truth.readings[:24].astype(float)
