@@ -16,8 +16,8 @@ _PLAIN = {np.ndarray, np.int32, np.float32, np.float64, np.bool_, float, int, bo
 
 def _holds(kind: type, trees: Any) -> bool:
     # NumPy is ruled out first because JAX's types are slow to test for, which shows in a call on one frame.
-    kinds = set(map(type, leaves := jax.tree_util.tree_leaves(trees)))
-    return not kinds <= _PLAIN and any(isinstance(leaf, kind) for leaf in leaves)
+    others = {type(leaf): leaf for leaf in jax.tree_util.tree_leaves(trees) if type(leaf) not in _PLAIN}
+    return bool(others) and any(isinstance(leaf, kind) for leaf in others.values())
 
 
 def is_traced(*trees: Any) -> bool:

@@ -73,8 +73,8 @@ def map_blocks(function: Callable[..., Any], shared: Any, rows: Any, size: int, 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
     """`function` of flat rows, applied to leaves (recordings or 1, frames or 1, ·); results get those axes back."""
     leaves, structure = jax.tree.flatten(series)
-    xp, shape = namespace(leaves), tuple(max(leaf.shape[axis] for leaf in leaves) for axis in (0, 1))
-    whole = (leaf if leaf.shape[:2] == shape else xp.broadcast_to(leaf, shape + leaf.shape[2:]) for leaf in leaves)
+    shape = tuple(map(max, *(leaf.shape[:2] for leaf in leaves), (1, 1)))
+    whole = (a if a.shape[:2] == shape else namespace(a).broadcast_to(a, shape + a.shape[2:]) for a in leaves)
     leaves, structure = jax.tree.flatten(
         function(jax.tree.unflatten(structure, [a.reshape(-1, *a.shape[2:]) for a in whole]))
     )

@@ -46,7 +46,7 @@ STATUS_NAMES = ["|".join(str(flag.name) for flag in Status(bits)) or "ok" for bi
 
 def flag(condition: Numeric, bit: int) -> Numeric:
     """`bit` where `condition` holds, as int32."""
-    return condition.astype(np.int32) * int(bit)
+    return condition * np.int32(int(bit))
 
 
 class Fault(NamedTuple):

@@ -28,13 +28,14 @@ def as_fit(rig: Rig, model: Model, found: Survey, faults: tuple[Fault, ...], row
 
 def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> dict[str, Any]:
     """The `noise` and `background` fields of a result with frames of this `shape`."""
-    xp, batch, frames = namespace(found), shape[:-1], shape[-1] if shape else 1
+    batch, frames = shape[:-1], shape[-1] if shape else 1
     noise = rig.noise
     if not model.noise_known:
         levels = found.noise.reshape(*batch, 1, 1, 3) if batch else found.noise[0]
         pattern = MICROTESLA if noise is None else noise.absolute
         noise = jax.tree.unflatten(jax.tree.structure(Noise()), [levels[..., 0] * pattern, levels[..., 1]])
     background = None
-    if rig.background != "none" and (is_traced(found) or found.level.any()):
-        background = xp.broadcast_to(found.background(frames), (len(found.level), frames, 3)).reshape(*shape, 3)
+    if rig.background != "none" and (is_traced(found.level) or found.level.any()):
+        field = found.background(frames)
+        background = namespace(field).broadcast_to(field, (len(found.level), frames, 3)).reshape(*shape, 3)
     return {"noise": noise, "background": background, "unfitted_background": found.unfitted.reshape(batch).copy()}

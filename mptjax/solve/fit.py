@@ -1,5 +1,6 @@
 """The maximum-likelihood pose of each frame: a quick attempt on all, a thorough one on the doubtful."""
 
+import functools
 from typing import Any
 
 import jax
@@ -36,7 +37,7 @@ def fit_recordings(
     return frame_by_frame(lambda rows: fit(model, rows, size, thorough), (readings, conditions))
 
 
-def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool) -> Rows:
+def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool, traced: bool = False) -> Rows:
     if is_sparse(model):
         return map_blocks(search_block, model, rows, min(size, 1024))
 
@@ -44,20 +45,31 @@ def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool
         number, found = state
         return number + 1, redo_rows(quick_block, (model, number), rows, size, found[1], found)
 
-    first = np.int32(0)
-    if traced := is_traced(model, rows):
+    if traced:
         # Starting from blank results, all marked to be tried, puts one copy of the solver in the trace and not two.
-        shapes = jax.eval_shape(lambda: map_blocks(quick_block, (model, first), rows, size))
-        state = (first, jax.tree.map(lambda a: jnp.ones(a.shape, a.dtype), shapes))
+        shapes = jax.eval_shape(lambda: map_blocks(quick_block, (model, np.int32(0)), rows, size))
+        state = (np.int32(0), jax.tree.map(lambda a: jnp.ones(a.shape, a.dtype), shapes))
     else:
-        state = (first + 1, map_blocks(quick_block, (model, first), rows, size))
+        results, _, doubtful = found = map_blocks(quick_block, _first_attempt(model), rows, size)
+        if not doubtful.any():
+            return results
+        state = (np.int32(1), found)
     _, (results, _, doubtful) = repeat_while(lambda s: (s[0] < ATTEMPTS) & s[1][1].any(), attempt, state, traced)
-    if not thorough or (not traced and not doubtful.any()):
+    if not thorough:
         return results
     return redo_rows(search_block, model, rows, min(size, 256 if on_cpu() else 4096), doubtful, results)
 
 
-_differentiable = jax.custom_jvp(_fit, nondiff_argnums=(2, 3))
+@functools.lru_cache(32)
+def _first_attempt(model: Model) -> tuple[Model, Array]:
+    """Kept on the device, because sending it there takes a sixth of a call on one frame."""
+    with jax.core.eval_context():
+        return jax.device_put((model, np.int32(0)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _differentiable(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool) -> Rows:
+    return _fit(model, rows, size, thorough, is_traced(model, rows))
 
 
 @_differentiable.defjvp

@@ -29,7 +29,7 @@ ANYWHERE = 3.1
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Model:
     """Channel arrays are (slots, sensors, 1): every sensor has as many slots as the one with most channels."""
 
