@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import mptjax as mpt
-from mptjax.devices import cores
+from mptjax.threads import cores
 
 
 def announce():

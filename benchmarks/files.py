@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -32,21 +33,48 @@ def start_up(folder):
 
 
 def many_files(folder):
-    truth, ends = (
-        jax.device_get(SETUP.simulate(400_000, seed=2)),
-        np.cumsum(np.random.default_rng(0).integers(200, 2000, 200)),
-    )
-    paths = [folder / f"part{i}.csv" for i in range(200)]
-    for path, start, stop in zip(paths, [0, *ends], ends, strict=False):
-        mpt.save_recording(path, RIG, truth.times[start:stop], truth.readings[start:stop])
-    mpt.save_recording(folder / "whole.csv", RIG, truth.times[: ends[-1]], truth.readings[: ends[-1]])
-    header(f"{ends[-1]:,} frames", "one file (s)", "200 files (s)", "allowed (s)")
-    for method in ("smooth", "fit"):
-        one = min(
-            track(folder, folder / "whole.csv", "-o", folder / "out.csv", "--method", method)[0] for _ in range(2)
-        )
-        many = min(track(folder, *paths, "-o", folder / f"{method}{i}", "--method", method)[0] for i in range(2))
-        row(method, one, many, 2 * one + 5)
+    truth = jax.device_get(SETUP.simulate(400_000, seed=2))
+    header("frames a file", "method", "one file (s)", "200 files (s)", "allowed (s)")
+    for lengths in ((50, 500), (200, 2000)):
+        ends = np.cumsum(np.random.default_rng(0).integers(*lengths, 200))
+        paths = [folder / f"part{i}.csv" for i in range(200)]
+        for path, start, stop in zip(paths, [0, *ends], ends, strict=False):
+            mpt.save_recording(path, RIG, truth.times[start:stop], truth.readings[start:stop])
+        mpt.save_recording(folder / "whole.csv", RIG, truth.times[: ends[-1]], truth.readings[: ends[-1]])
+        for method in ("smooth", "fit"):
+            whole = (folder / "whole.csv", "-o", folder / "out.csv", "--method", method)
+            one = min(track(folder, *whole)[0] for _ in range(2))
+            many = min(
+                track(folder, *paths, "-o", tempfile.mkdtemp(dir=folder), "--method", method)[0] for _ in range(2)
+            )
+            row("{} to {:,}".format(*lengths), method, one, many, 2 * one + 5)
+
+
+def agreement(folder):
+    """A file of three chunks against the functions, and against `track` made to take it in one piece."""
+    truth = jax.device_get(SETUP.simulate(550_000, seed=2027))
+    times, earth = truth.times, np.tile([2e-5, 0, 4.6e-5], 8)
+    cases = {
+        "`cube`": (RIG, 0),
+        "noise not given": (RIG.replace(noise=None), 0),
+        "Earth's field": (RIG, earth),
+        "and a 2 µT wave": (RIG, earth + 2e-6 * np.sin(times / 110)[:, None]),
+    }
+    header("RMS and largest difference, in standard errors", "`fit`, `locate`", "`smooth`, `track`", "`smooth`, uncut")
+    for name, (rig, background) in cases.items():
+        readings, cells = (truth.readings + background).astype(np.float32), []
+        mpt.save_recording(folder / "run.npz", rig, times, readings)
+        with mock.patch("mptjax.pipelines.track.longest_chunk", return_value=len(times)):
+            uncut = mpt.track(rig, readings, times)
+        for method, wholes in (
+            ("fit", [mpt.locate(rig, readings)]),
+            ("smooth", [mpt.track(rig, readings, times), uncut]),
+        ):
+            mpt.track_file(folder / "run.npz", rig, folder / "out.parquet", mpt.Settings(method))
+            found = mpt.load_track(folder / "out.parquet")
+            differences = ((found.position - whole.position) / whole.position_error for whole in wholes)
+            cells += [f"{np.sqrt(np.mean(d**2)):.3f}, {abs(d).max():.2f}" for d in differences]
+        row(name, *cells)
 
 
 def long_files(folder):
@@ -92,5 +120,5 @@ if __name__ == "__main__":
     announce()
     with tempfile.TemporaryDirectory() as name:
         mpt.save_rig(RIG, Path(name) / "rig.toml")
-        for part in sys.argv[1:] or ("start_up", "many_files", "long_files"):
+        for part in sys.argv[1:] or ("start_up", "many_files", "agreement", "long_files"):
             globals()[part](Path(name))

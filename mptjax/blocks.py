@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 
 from mptjax.arrays import is_traced, namespace
-from mptjax.devices import compiled, in_parallel, on_cpu, on_every_device
+from mptjax.devices import compiled, on_cpu, on_every_device
 from mptjax.lanes import map_selected
+from mptjax.threads import in_parallel
 
 State = TypeVar("State")
 

@@ -1,10 +1,8 @@
-"""The hardware: its cores and devices, and compiling for it."""
+"""The host's devices, and compiling for them."""
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,47 +10,12 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-Item = TypeVar("Item")
 _JAX_0_10_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
 """That version's CPU compiler otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "mptjax")
-
-
-def with_this_threads_settings(task: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """`task`, to be run elsewhere: JAX's context managers act on one thread only."""
-    x64, device = jax.config.read("jax_enable_x64"), jax.config.values["jax_default_device"]
-
-    def run(item: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return task(item)
-
-    return run
-
-
-def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """`task` of each item, on a thread a core: one jitted loop keeps only one core busy."""
-    return list(_pool().map(with_this_threads_settings(task), items))
-
-
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """`items`, with the next one made on another thread while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, items, None)
-            yield item
 
 
 @functools.lru_cache(256)

@@ -5,24 +5,27 @@ wait for a core, and whichever thread gets one takes along as many of the others
 other, so no result depends on its company.
 """
 
+import dataclasses
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from mptjax.arrays import is_traced
 from mptjax.blocks import map_blocks
-from mptjax.devices import cores, on_cpu
+from mptjax.devices import on_cpu
+from mptjax.threads import cores
 
 _lock = threading.Condition()
 _waiting: list["_Request"] = []
 _running: list["_Request"] = []
 
 
-class _Request(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class _Request:
     answer: Future[Any]
     kind: tuple[Any, ...]
     rows: Any
@@ -58,12 +61,16 @@ def _board(mine: _Request, size: int) -> list[_Request]:
     most = max(1, cores() - 1) if on_cpu() else 1  # one core is left for the Python that prepares further rows
     with _lock:
         _waiting.append(mine)
-        _lock.wait_for(lambda: mine not in _waiting or len(_running) < most)
-        if mine not in _waiting:
+        try:
+            _lock.wait_for(lambda: mine not in _waiting or len(_running) < most)
+        finally:
+            if still_waiting := mine in _waiting:
+                _waiting.remove(mine)
+        if not still_waiting:
             return []
         group = [mine]
         for other in _waiting:
-            if other is not mine and other.kind == mine.kind and sum(r.length for r in group) + other.length <= size:
+            if other.kind == mine.kind and sum(r.length for r in group) + other.length <= size:
                 group.append(other)
         _waiting[:] = [request for request in _waiting if request not in group]
         _running.append(mine)

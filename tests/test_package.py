@@ -13,8 +13,8 @@ from mptjax.cli.app import COMMANDS
 from tests.support import ROOT
 
 LAYERS = [
-    "version errors progress",
-    "arrays devices",
+    "version choices errors progress",
+    "arrays devices threads",
     "checks lanes series statistics",
     "metrics blocks",
     "pooling physics",

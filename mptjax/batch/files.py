@@ -12,13 +12,13 @@ import jax
 from mptjax.batch import ledger
 from mptjax.batch.cache import use_compilation_cache
 from mptjax.batch.stream import Settings, track_file
-from mptjax.devices import cores, with_this_threads_settings
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, existing, remove_partials
 from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
+from mptjax.threads import cores, with_this_threads_settings
 from mptjax.version import VERSION
 
 SMALL_BYTES = 8_000_000
@@ -60,7 +60,7 @@ def track_files(
 
     An output is skipped if it is finished and its recording, rig and settings are unchanged. With a
     `dask.distributed` `client`, the workers do the work; they must see the files under the same paths.
-    `report` is called with each outcome as soon as it is known.
+    `report` is called with each outcome while the batch goes on.
     """
     settings.check()
     suffix, folder = check_format(f"track.{format}"), Path(folder).absolute()

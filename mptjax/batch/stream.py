@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from mptjax.batch.summary import UNFITTED, Summary
+from mptjax.choices import METHODS
 from mptjax.denoise.weights import chosen_weights
-from mptjax.devices import read_ahead
 from mptjax.errors import InputError, about
 from mptjax.io.atomic import PathLike, check_output
 from mptjax.io.recording import Part, RecordingReader
 from mptjax.io.save import track_metadata
-from mptjax.io.writer import table_writer
+from mptjax.io.writer import Write, table_writer
 from mptjax.pipelines.chunks import chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.hybrid import track_hybrid
@@ -25,8 +26,7 @@ from mptjax.progress import Show
 from mptjax.results import Poses, Status, flag
 from mptjax.rig.rig import Rig
 from mptjax.smooth.timing import timing
-
-METHODS = ("smooth", "fit", "pairs", "hybrid")
+from mptjax.threads import read_ahead
 
 
 class Settings(NamedTuple):
@@ -66,14 +66,14 @@ def track_file(
     metadata = track_metadata(rig, settings._asdict() | {"recording": Path(recording).name})
     with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for part, own in read_ahead(chunks(reader.parts(), rig.channels)):
-            result = _solve(recording, rig, settings, part, reader.timed)
+        for part, own, times in read_ahead(chunks(reader.parts(), rig.channels)):
+            result = _solve(recording, rig, settings, part._replace(times=times), reader.timed)
             summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
             result = dataclasses.replace(result, **own_frames(result, own))
             summary.add(result, part.rows[own])
             if writing is not None:
                 writing.result()
-            writing = writer.submit(lambda r=result, t=part.times[own]: write({"t_s": t} | r.columns()))
+            writing = writer.submit(_write_rows, write, result, part.times[own])
             if show is not None:
                 show(part.progress, f"{summary.frames:,} frames")
         assert writing is not None
@@ -81,6 +81,11 @@ def track_file(
         if summary.unfitted == summary.frames:
             raise InputError(f"{recording}: it holds {UNFITTED}")
     return summary
+
+
+def _write_rows(write: Write, result: Poses, times: np.ndarray) -> None:
+    """The file's own `times` are written, even where the solver was given none."""
+    write({"t_s": times} | {name: values for name, values in result.columns().items() if name != "t_s"})
 
 
 def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed: bool) -> Poses:

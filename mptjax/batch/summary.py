@@ -39,7 +39,7 @@ class Summary:
         samples = {"strength": np.linalg.norm(result.moment[good], axis=-1)}
         if result.covariance is not None:
             samples["error"] = np.sqrt(np.einsum("nii->n", result.covariance[good, :3, :3]))
-            if result.noise is not None:
+            if result.noise is not None and len(good):
                 samples |= {"absolute": np.ravel(result.noise.absolute), "relative": np.ravel(result.noise.relative)}
         if result.background is not None:
             samples["background"] = result.background[:: max(1, len(rows) // 100)]

@@ -15,7 +15,7 @@ from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Status
 from mptjax.rig.rig import Rig, checked_readings
 
-MAX_SENSORS = 256
+MAX_CALIBRATED = 256
 MOST_READINGS = 250_000
 """Frames are thinned evenly to about this many readings; more would not change the result."""
 WIRING = ("flipped", "axes swapped", "cables swapped")
@@ -103,8 +103,8 @@ def _frames(rig: Rig, readings: Any, reference: tuple[Any, Any] | None) -> tuple
     """The usable readings, and their reference poses (frames, 6) or NaN."""
     values = np.array(checked_readings(rig, readings), float)
     poses = np.full((*values.shape[:-1], 6), np.nan)
-    if rig.sensors > MAX_SENSORS:
-        raise InputError(f"the rig has {rig.sensors} sensors; calibration takes {MAX_SENSORS} at most")
+    if rig.sensors > MAX_CALIBRATED:
+        raise InputError(f"the rig has {rig.sensors} sensors; calibration takes {MAX_CALIBRATED} at most")
     if reference is not None:
         given = [as_vectors(part, "the reference") for part in reference]
         if len(given) != 2 or any(part.shape[:-1] != values.shape[:-1] for part in given):

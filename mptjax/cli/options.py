@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-NETWORKS = ("cnn", "gru", "hybrid", "small-hybrid")
-
 
 def add_rig_and_output(parser: argparse.ArgumentParser, output: str, meaning: str) -> None:
     parser.add_argument("--rig", required=True, type=Path, help="the rig file (TOML)")

@@ -6,17 +6,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from mptjax.cli.options import NETWORKS, add_recording_options, add_rig_and_output, usable_rig
+from mptjax.choices import FORMATS, METHODS, NETWORKS
+from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
 from mptjax.errors import InputError
-
-FORMATS = ("csv", "tsv", "parquet", "npz", "h5")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
     add_rig_and_output(parser, "OUT", "a .csv, .tsv, .parquet, .npz or .h5 file; for several recordings, a folder")
     methods = "smooth (default): the whole trajectory; fit: each frame alone; pairs, hybrid: the paper's"
-    parser.add_argument("--method", choices=("smooth", "fit", "pairs", "hybrid"), default="smooth", help=methods)
+    parser.add_argument("--method", choices=METHODS, default="smooth", help=methods)
     add_recording_options(parser)
     parser.add_argument("--denoiser", choices=("wavelet", *NETWORKS), help="for --method hybrid")
     parser.add_argument("--weights", help="for --method hybrid: your own, from mptjax train")

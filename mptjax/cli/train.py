@@ -6,7 +6,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from mptjax.cli.options import NETWORKS, seed
+from mptjax.choices import NETWORKS
+from mptjax.cli.options import seed
 from mptjax.errors import InputError
 
 

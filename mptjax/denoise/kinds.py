@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
+from mptjax.choices import NETWORKS
 from mptjax.denoise import features
 from mptjax.errors import InputError
 
@@ -20,8 +21,8 @@ Parameters = dict[str, Any]
 
 
 def check_kind(kind: str) -> None:
-    if kind not in FEATURES:
-        raise InputError(f"unknown network {kind!r}; choose from {', '.join(FEATURES)}")
+    if kind not in NETWORKS:
+        raise InputError(f"unknown network {kind!r}; choose from {', '.join(NETWORKS)}")
 
 
 def _network(kind: str, seed: int) -> Any:

@@ -18,10 +18,11 @@ from mptjax.errors import InputError
 from mptjax.series import filled
 from mptjax.statistics import median
 
-WINDOW, MARGIN, SHORTEST = 500, 50, 8
+WINDOW, MARGIN, WHOLE, SHORTEST = 500, 50, 64, 8
 """Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded.
 
-One in between is cut into windows of a power of two, so that lengths share their compilations.
+One in between is cut into windows of a power of two, so that lengths share their compilations. Up to `WHOLE` frames
+that would cost accuracy, so such a series is not cut.
 """
 
 
@@ -72,7 +73,7 @@ def without_gaps(series: Vectors, known: Numeric) -> Vectors:
 
 def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Float[Array, "series frames 9"]:
     count, frames, _ = position.shape
-    length = WINDOW if frames >= WINDOW else max(SHORTEST, 1 << frames.bit_length() - 1)
+    length = WINDOW if frames >= WINDOW else 1 << frames.bit_length() - 1 if frames > WHOLE else max(frames, SHORTEST)
     margin = min(MARGIN, length // 4)
     stride = length - 2 * margin
     starts = np.append(np.arange(0, frames - length, stride), max(frames - length, 0))

@@ -9,7 +9,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from mptjax.denoise.kinds import FEATURES, Parameters, check_kind, parameter_shapes
+from mptjax.choices import NETWORKS
+from mptjax.denoise.kinds import Parameters, check_kind, parameter_shapes
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, atomically, existing
 
@@ -58,8 +59,8 @@ def save_weights(weights: Weights, path: PathLike) -> None:
 def load_weights(path: PathLike) -> Weights:
     """Read weights, and check that they are whole and fit their kind of network."""
     tensors, metadata = read_tensors(path)
-    if (kind := metadata.get("kind")) not in FEATURES:
-        raise InputError(f"{path}: made for the network {kind!r}; expected one of {', '.join(FEATURES)}")
+    if (kind := metadata.get("kind")) not in NETWORKS:
+        raise InputError(f"{path}: made for the network {kind!r}; expected one of {', '.join(NETWORKS)}")
     expected = parameter_shapes(kind)
     for name in sorted(expected.keys() | tensors.keys()):
         found = tensors[name].shape if name in tensors else None
@@ -80,8 +81,8 @@ def shipped_weights(kind: str) -> Weights:
 
 def chosen_weights(denoiser: str | None, weights: Weights | PathLike | None) -> Weights | None:
     """What a `denoiser` and `weights` option ask for together; `None` is the wavelet alone."""
-    if denoiser not in (None, "wavelet", *FEATURES):
-        raise InputError(f"unknown denoiser {denoiser!r}; choose from wavelet, {', '.join(FEATURES)}")
+    if denoiser not in (None, "wavelet", *NETWORKS):
+        raise InputError(f"unknown denoiser {denoiser!r}; choose from wavelet, {', '.join(NETWORKS)}")
     if weights is None:
         return None if denoiser == "wavelet" else shipped_weights(denoiser or "hybrid")
     loaded = weights if isinstance(weights, Weights) else load_weights(weights)

@@ -12,13 +12,14 @@ from mptjax.design.constraints import constraints_of, starting_layouts
 from mptjax.design.descent import Design, Stage, descend, evaluate, turnable, with_design
 from mptjax.design.objectives import objective_of
 from mptjax.design.surface import project
-from mptjax.devices import compiled, in_parallel, on_cpu
+from mptjax.devices import compiled, on_cpu
 from mptjax.errors import InputError
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box
 from mptjax.simulation.scenario import random_poses
 from mptjax.solve.model import model_of
+from mptjax.threads import in_parallel
 
 BATCH, POOL = 128, 1600
 """Poses in a batch, and batches in a pool. One pool is for the descent, one for choosing, one for the final score."""

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mptjax.devices import cores, in_parallel
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, atomically
 from mptjax.io.binary import METADATA_PREFIX
 from mptjax.results import STATUS_NAMES
+from mptjax.threads import cores, in_parallel
 
 TEXT_VALUES = 1 << 18
 """Turning numbers into text is slow, so each core takes this many at a time."""

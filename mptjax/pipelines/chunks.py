@@ -10,6 +10,7 @@ import numpy as np
 from mptjax.io.recording import Part
 from mptjax.results import Poses, Track
 from mptjax.smooth.tiling import MARGIN, STRIDE
+from mptjax.smooth.timing import in_order
 
 CHUNK_VALUES = 6_000_000
 BEFORE, AFTER = STRIDE, STRIDE + 2 * MARGIN
@@ -17,10 +18,14 @@ BEFORE, AFTER = STRIDE, STRIDE + 2 * MARGIN
 
 
 class Chunk(NamedTuple):
-    """Frames to solve together. Only those in `own` belong to this chunk; the rest are context."""
+    """Frames to solve together. Only those in `own` belong to this chunk; the rest are context.
+
+    `times` are those to solve with: the part's, less any that are no later than a good time before the chunk.
+    """
 
     part: Part
     own: slice
+    times: np.ndarray
 
 
 def chunk_frames(channels: int) -> int:
@@ -34,15 +39,25 @@ def longest_chunk(channels: int) -> int:
 
 
 def chunks(parts: Iterable[Part], channels: int) -> Iterator[Chunk]:
+    """The chunks of the recording that comes in these `parts`, whose arrays have the frames on their first axis."""
     held: list[Part] = []
-    lead = 0
+    lead, latest = 0, np.array(-np.inf)
     for part in parts:
         held.append(part)
         while sum(len(p.rows) for p in held) > longest_chunk(channels):
             whole, end = Part.joined(held), lead + chunk_frames(channels)
-            yield Chunk(whole.sliced(slice(end + AFTER)), slice(lead, end))
+            yield (chunk := _chunk(whole.sliced(slice(end + AFTER)), slice(lead, end), latest))
+            good = in_order(chunk.times.reshape(len(chunk.times), -1).T).T.reshape(chunk.times.shape)
+            latest = np.maximum(latest, np.where(good, chunk.times, -np.inf)[: end - BEFORE].max(0))
             held, lead = [whole.sliced(slice(end - BEFORE, None))], BEFORE
-    yield Chunk(Part.joined(held), slice(lead, None))
+    yield _chunk(Part.joined(held), slice(lead, None), latest)
+
+
+def _chunk(part: Part, own: slice, latest: np.ndarray) -> Chunk:
+    times = np.where(part.times > latest, part.times, np.nan)
+    if own.start:  # the first frame is only context, and gives the chunk a time even if it has no other
+        times[0] = np.fmax(times[0], latest)
+    return Chunk(part, own, times)
 
 
 def own_frames(result: Poses, own: slice) -> dict[str, Any]:
@@ -56,24 +71,29 @@ def own_frames(result: Poses, own: slice) -> dict[str, Any]:
 
 
 def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.ndarray, times: np.ndarray) -> Track:
-    """`solve(readings, times)` of each chunk, as one result. Its noise is the median over the chunks."""
+    """`solve(readings, times)` of each chunk, as one result. Its noise is that of the chunk with most `ok` frames."""
     frames, channels = readings.shape[-2:]
     whole = Part(np.moveaxis(times, -1, 0), np.moveaxis(readings, -2, 0), np.arange(frames), 1.0)
     fields: dict[str, Any] = {}
     findings = []
-    for part, own in chunks([whole], channels):
-        result = solve(np.moveaxis(part.readings, 0, -2), np.moveaxis(part.times, 0, -1))
-        findings.append((result.noise, result.unfitted_background, result.faults))
+    for part, own, own_times in chunks([whole], channels):
+        result = solve(np.moveaxis(part.readings, 0, -2), np.moveaxis(own_times, 0, -1))
+        findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults))
         at = (slice(None),) * (readings.ndim - 2) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)
         for name, values in own_frames(result, own).items():
             if name not in fields:  # zeros, because only some chunks may have a background
                 fields[name] = np.zeros(readings.shape[:-1] + values.shape[readings.ndim - 1 :], values.dtype)
             fields[name][at] = values
-    noises, unfitted, faults = zip(*findings, strict=True)
+    counts, noises, unfitted, faults = zip(*findings, strict=True)
+    best = np.argmax(counts, 0)
+
+    def from_best(*levels: np.ndarray) -> np.ndarray:
+        return np.stack(levels)[best, *np.indices(best.shape)]
+
     return dataclasses.replace(
         result,
         **fields,
-        noise=jax.tree.map(lambda *levels: np.median(levels, 0), *noises),
-        unfitted_background=np.all(unfitted, 0),
+        noise=noises[0] if noises[0] is noises[-1] else jax.tree.map(from_best, *noises),  # the rig's own, or estimates
+        unfitted_background=np.any(unfitted, 0),
         faults=tuple(dict.fromkeys(sum(faults, ()))),
     )

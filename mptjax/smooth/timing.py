@@ -41,7 +41,7 @@ def timing(times: Numeric, recordings: int) -> Timing:
     """A time is bad if it is missing, repeated or out of order. Its frame is put half-way between its neighbours."""
     xp, frames = namespace(times), times.shape[-1]
     times = times.reshape(-1, frames)
-    good = _in_order(times)
+    good = in_order(times)
     steps = xp.diff(times, axis=-1, append=np.nan)
     sample = slice(None, None, max(1, frames // 4096))
     tick = xp.nan_to_num(median(steps[:, sample], steps[:, sample] > 0), nan=1.0)[:, None]
@@ -57,7 +57,8 @@ def timing(times: Numeric, recordings: int) -> Timing:
     return Timing(*(xp.broadcast_to(a, (recordings, a.shape[1])) for a in (intervals, tick, ~good)))
 
 
-def _in_order(times: Numeric) -> Numeric:
+def in_order(times: Numeric) -> Numeric:
+    """Which of `times` (recordings, frames) are finite, and later than all good ones before them."""
     xp = namespace(times)
     known = xp.where(xp.isfinite(times), times, -np.inf)
     good = known > xp.pad(running_max(known)[:, :-1], ((0, 0), (1, 0)), constant_values=-np.inf)

@@ -24,7 +24,7 @@ from mptjax.solve.ranking import pick
 from mptjax.solve.search import candidates, has_rival
 from mptjax.solve.verdict import WIDE, Rows, doubts, outside
 
-UNEXPLAINED = 0.1
+RIGHT_ROOT = 0.1
 """The share of the whole rig's reading that a pair's pose may leave over, and still be known for the right root."""
 RUN = 16
 """Frames that follow on from one full search. Runs are solved side by side, and an error cannot outlive its run."""
@@ -132,7 +132,7 @@ def _misfit(model: Model, frames: Frames, pose: Pose) -> Array:
 def _explains(model: Model, frames: Frames, pose: Pose) -> Array:
     """Whether `pose` accounts for nearly all that the rig reads. A pair's wrong root does not; its noisy one does."""
     left = linearised(model, frames._replace(weights=frames.even), pose).chi_square
-    return left < UNEXPLAINED**2 * total(total((frames.values * frames.even) ** 2))
+    return left < RIGHT_ROOT**2 * total(total((frames.values * frames.even) ** 2))
 
 
 def _disagreement(model: Model, now: _Evidence, solution: Solution) -> Array:

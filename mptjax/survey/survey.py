@@ -131,7 +131,7 @@ def _noise_of_lone_frames(model: Model, readings: Recordings, block: int) -> Num
     xp, guess = namespace(model, readings), nominal_noise(model, readings)
     trial = guess * np.array([1, 0, 30], guess.dtype)
     fits = fit_recordings(model, readings, Conditions(trial[:, None], 0 * trial[:, None]), block)
-    level = trial[:, :1] * xp.sqrt(fits.chi_square / fits.dof)
+    level = trial[:, :1] * xp.sqrt((fits.chi_square + 1e-12) / fits.dof)
     noise = xp.concatenate([level, 0 * level, 1 + 3 / xp.sqrt(fits.dof)], -1)
     return xp.where(fits.dof > 0, noise, guess).astype(guess.dtype)
 

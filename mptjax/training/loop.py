@@ -15,12 +15,13 @@ from jaxtyping import Array
 from mptjax.arrays import matmul
 from mptjax.denoise.kinds import Parameters, check_kind, initial_parameters, run_network
 from mptjax.denoise.weights import Weights, read_tensors, write_tensors
-from mptjax.devices import across_devices, cores, in_parallel, on_cpu
+from mptjax.devices import across_devices, on_cpu
 from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike
 from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
 from mptjax.simulation.scenario import Scenario, scenario
+from mptjax.threads import cores, in_parallel
 from mptjax.training.examples import Examples, inputs_and_targets, simulated_examples
 
 

@@ -81,6 +81,20 @@ def test_a_long_array_gets_the_track_of_its_file(folder, short_chunks):
     assert abs((batch.position[1] - whole.position) / whole.position_error).max() < 0.01
 
 
+def test_a_clock_that_starts_again_and_an_absent_magnet_span_chunks(folder, short_chunks):
+    rig, truth = CUBE.replace(noise=None), simulated("cube", 30_000)
+    times, readings = truth.times % 15, np.where(truth.times[:, None] < 3, truth.readings, np.nan)
+    mpt.save_recording("again.npz", rig, times, truth.readings)
+    short_chunks()
+    for method in ("fit", "smooth"):
+        mpt.track_file("again.npz", rig, "track.parquet", mpt.Settings(method))
+        found = mpt.load_track("track.parquet")
+        assert np.array_equal(found.status & mpt.Status.BAD_TIME > 0, truth.times >= 15)
+        assert np.array_equal(found.times, times) and rms(found.position - truth.position) < 4e-4
+    assert_agree("track.parquet", mpt.track(rig, truth.readings, times))
+    assert mpt.track(rig, readings, truth.times).noise.absolute == pytest.approx(2e-7, rel=0.03)
+
+
 def test_files_solved_together_get_what_each_gets_alone(folder):
     truth, ends = simulated("cube", 30_000), np.cumsum(np.random.default_rng(404).integers(70, 1500, 16))
     parts = {f"part{i}.npz": slice(*ends[i : i + 2]) for i in range(15)}
