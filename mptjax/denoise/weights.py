@@ -76,7 +76,8 @@ def shipped_weights(kind: str) -> Weights:
     """The weights that come with the package."""
     check_kind(kind)
     with resources.as_file(resources.files("mptjax.denoise") / "shipped" / f"{kind}.safetensors") as path:
-        return load_weights(path)
+        tensors, metadata = read_tensors(path)  # checking their shapes would import Flax
+    return Weights(tensors, kind, metadata["command"])
 
 
 def chosen_weights(denoiser: str | None, weights: Weights | PathLike | None) -> Weights | None:

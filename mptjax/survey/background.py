@@ -41,7 +41,7 @@ class Background(NamedTuple):
 
 
 def knot_count(sample: int) -> int:
-    return (1 << int(np.clip(sample // 8, 1, 64)).bit_length() - 1) + 1
+    return (1 << max(1, min(sample // 8, 64), sample // 64).bit_length() - 1) + 1
 
 
 def between_knots(knots: Float[Numeric, "recordings knots n"], share: Float[Numeric, "... frames"]) -> Numeric:
@@ -106,9 +106,10 @@ def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_str
     # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
     blocks = reduced[..., :3, :3].reshape(recordings, frames, 9)
     own, between = (weights.mT @ blocks for weights in (hats**2, hats[..., :-1] * hats[..., 1:]))
-    shared = at_knots[:-1, :, None] * at_knots[1:, None]
-    patterns = np.concatenate([at_knots[..., None] * at_knots[:, None], shared + shared.mT]).reshape(-1, count**2)
-    matrix = patterns.T @ namespace(blocks, hats).concatenate([own, between], 1)
+    xp, basis = namespace(blocks, hats), at_knots[..., None]
+    before, after = (xp.pad(between, ((0, 0), ends, (0, 0)))[:, :, None] for ends in ((1, 0), (0, 1)))
+    rows = own[:, :, None] * basis + before * np.roll(basis, 1, 0) + after * np.roll(basis, -1, 0)
+    matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
     coupling, target = ((at_knots.T @ (hats.mT @ reduced[..., :3, i])).reshape(recordings, -1) for i in (3, 4))
     if free_strength:

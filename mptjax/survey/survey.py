@@ -1,7 +1,7 @@
 """Rounds of fitting a sample of a recording's frames, until its noise and background are known."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +20,8 @@ from mptjax.survey.residuals import Residuals, Sample, residuals
 from mptjax.survey.sampling import Recordings, nominal_noise, sample_frames, third_differences, uniform_part
 
 ROUNDS = 12
-LARGE_SAMPLE = 2048
+LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
+"""The frames that fix a background, and the readings that follow its drift."""
 FEWEST = 8
 """A recording no longer than this is too short to show a background, or a constant strength."""
 
@@ -110,14 +111,24 @@ def survey(
         if frames == 1 and mode == "none" and not strength:
             return Survey.plain(_noise_of_lone_frames(model, readings, block))
         found = _survey_sample(model, readings, mode, size, block)
-        if not is_traced(found) and frames > size and len(again := np.flatnonzero(found.level > 0)):
-            # A background's own error is common to all frames, and no smoothing averages it away.
-            chosen = readings[again] if recordings > 1 else readings
-            size = min(frames, LARGE_SAMPLE)
-            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(size))))
-            finer = _survey_sample(model, chosen, mode, size, block, Survey(*(field[again] for field in found)))
-            for whole, part in zip(found, finer, strict=True):
-                whole[again] = part
+        if is_traced(found):
+            return found
+        # A background's own error is common to all frames, and no smoothing averages it away.
+        if frames > size and len(again := np.flatnonzero(found.level > 0)):
+            found = _refined(model, readings, mode, min(frames, LARGE_SAMPLE), block, found, again)
+        if (size := min(frames, DRIFT_SAMPLE // max(channels, 24))) > LARGE_SAMPLE:
+            for index in np.flatnonzero(found.level > 1):  # one at a time, to bound the memory
+                found = _refined(model, readings, mode, size, block, found, slice(index, index + 1))
+    return found
+
+
+def _refined(model: Model, readings: Recordings, mode: str, size: int, block: int, found: Survey, which: Any) -> Survey:
+    """`found`, with the recordings `which` surveyed again on a sample of this `size`."""
+    found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(size))))
+    chosen = readings[which] if len(readings) > 1 else readings
+    finer = _survey_sample(model, chosen, mode, size, block, Survey(*(field[which] for field in found)))
+    for whole, part in zip(found, finer, strict=True):
+        whole[which] = part
     return found
 
 

@@ -8,10 +8,11 @@ from flax import nnx
 from scipy.special import expit
 
 import mptjax as mpt
+from mptjax.choices import NETWORKS
 from mptjax.denoise import CNN, GRU, denoise_poses, load_weights, save_weights, shipped_weights
 from mptjax.metrics import noise_level
 from mptjax.pipelines import hybrid
-from tests.support import PAPER, assert_gradient, assert_lowers_for_accelerators, simulated
+from tests.support import PAPER, ROOT, assert_gradient, assert_lowers_for_accelerators, simulated
 
 SERIES = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
 
@@ -104,6 +105,11 @@ def test_pipeline_traces_once_lowers_and_differentiates(x64, monkeypatch):
         monkeypatch.setattr(hybrid, "locate_pairs", chex.assert_max_traces(hybrid.locate_pairs, 1))
         for shift in (0, 1):
             assert_lowers_for_accelerators(lambda r, y, s=shift: mpt.track_hybrid(r, y, times + s), PAPER, readings)
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_shipped_weights_fit_their_networks(kind):
+    assert load_weights(ROOT / "mptjax" / "denoise" / "shipped" / f"{kind}.safetensors").kind == kind
 
 
 def test_bad_weights_are_refused_by_name(tmp_path):

@@ -44,3 +44,11 @@ def test_an_empty_recording_gives_offsets_and_noise():
         rig, readings_of(CUBE.replace(offset=offset, noise=mpt.Noise(noise)), truth.position, truth.moment, seed=1)
     )
     assert fit.ok.mean() > 0.99 and rms(fit.position - truth.position) < 5e-4
+
+
+def test_a_rough_drift_is_followed_through_a_long_recording():
+    truth = simulated("cube", 20_000)
+    walk = np.cumsum(np.random.default_rng(404).normal(size=(20_000, 3)), 0)
+    drift = np.tile(EARTH + 2e-6 * walk / np.ptp(walk, axis=0), 8)
+    clean, found = (mpt.track(CUBE, truth.readings + field, truth.times) for field in (0, drift))
+    assert rms(found.position - truth.position) < 1.5 * rms(clean.position - truth.position)
