@@ -21,7 +21,7 @@ from mptjax.devices import on_cpu
 def tile_size(frames: int, channels: int, starts: int = 1) -> int:
     """How many of `frames` (a power of two) to work on at once: a cache-full on a CPU, many elsewhere."""
     budget, most = (1 << 13, 128 if starts == 1 else 256) if on_cpu() else (1 << 23, 1 << 18)
-    lanes = min(most, max(32, budget // channels))
+    lanes = min(most, max(64 if starts == 1 else 32, budget // channels))
     return min(frames, 1 << max(lanes // starts, 2).bit_length() - 1)
 
 

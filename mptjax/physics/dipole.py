@@ -8,9 +8,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mptjax.arrays import Numeric, dot, namespace
+from mptjax.arrays import Numeric, dot, namespace, working_dtype
 from mptjax.checks import as_poses, as_vectors
 from mptjax.errors import InputError
 from mptjax.lanes import stored
@@ -57,11 +58,19 @@ def dipole_field(
     (x, m, _), at = as_poses(position, moment), as_vectors(points, "points")
     if at.ndim != 2:
         raise InputError(f"points must have shape (n, 3), got {at.shape}")
-    # Subtracting before JAX rounds to float32 keeps a rig far from the origin precise.
-    return _field_in_tesla(at - x[..., None, :], m[..., None, :])
+    return _field_in_tesla(_with_remainder(at), _with_remainder(x), m)
+
+
+def _with_remainder(points: Numeric) -> tuple[Numeric, Numeric]:
+    """`points` as JAX will round them, and what that loses. Keeping it keeps a rig far from the origin precise."""
+    if points.dtype == (dtype := working_dtype(points)):
+        return points, np.zeros(3, dtype)
+    with np.errstate(invalid="ignore"):
+        return (rounded := points.astype(dtype)), (points - rounded).astype(dtype)
 
 
 @jax.jit
-def _field_in_tesla(offset: Array, moment: Array) -> Array:
-    offset, moment = (jnp.moveaxis(v, -1, 0) for v in jnp.broadcast_arrays(offset, moment))
+def _field_in_tesla(points: tuple[Array, Array], position: tuple[Array, Array], moment: Array) -> Array:
+    offset = sum(at - x[..., None, :] for at, x in zip(points, position, strict=True))
+    offset, moment = (jnp.moveaxis(v, -1, 0) for v in jnp.broadcast_arrays(offset, moment[..., None, :]))
     return MU0_OVER_4PI * jnp.moveaxis(field(offset, moment), 0, -1)
