@@ -1,5 +1,7 @@
 """`diagnose`: everything that looks wrong with a recording, by name."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
@@ -24,7 +26,7 @@ def diagnose(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> tuple[F
 
 def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ...]:
     """The faults of the `result` for these readings, and those that cost no channel its say."""
-    clipped = np.zeros(rig.channels, bool)
+    clipped: Any = np.zeros(rig.channels, bool)
     if np.isfinite(rig.range).any():
         clipped = (abs(readings) >= np.asarray(rig.limit)).any(0)
     faults = [*result.faults, *(Fault("clipped", (rig.channel_names[c],)) for c in np.flatnonzero(clipped))]
