@@ -10,6 +10,7 @@ from skimage.restoration import denoise_wavelet
 import mptjax as mpt
 from benchmarks.common import announce, header, row, steady
 from mptjax.blocks import map_blocks
+from mptjax.devices import with_default_options
 from mptjax.training.loop import training_step
 
 
@@ -56,7 +57,7 @@ def compare(name, ours, theirs, inputs, targets):
     def network(parameters, series):
         return nnx.merge(graph, parameters)(series)
 
-    block = jax.jit(lambda parameters, series, count: network(parameters, series))
+    block = with_default_options(jax.jit(lambda parameters, series, count: network(parameters, series)))
 
     def infer():
         return map_blocks(block, state, inputs, len(inputs) // 2)

@@ -12,18 +12,29 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _JAX_0_10_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
 """That version's CPU compiler otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
+_DEFAULT_OPTIONS: set[Callable[..., Any]] = set()
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def with_default_options(function: Any) -> Any:
+    """Mark a network's kernel, which the options that suit the solvers would slow down."""
+    _DEFAULT_OPTIONS.add(function)
+    return function
+
+
+def compiler_options(function: Callable[..., Any]) -> dict[str, Any] | None:
+    tuned = on_cpu() and jax.__version_info__ < (0, 11) and function not in _DEFAULT_OPTIONS
+    return _JAX_0_10_OPTIONS if tuned else None
+
+
 @functools.lru_cache(256)
 def compiled(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
     """`function` jitted with the best options for this machine. It cannot be called from inside another `jit`."""
-    options = _JAX_0_10_OPTIONS if on_cpu() and jax.__version_info__ < (0, 11) else None
     named = functools.wraps(function, ("__name__",), ())(lambda *arguments: function(*arguments, **static))
-    return jax.jit(named, compiler_options=options)
+    return jax.jit(named, compiler_options=compiler_options(function))
 
 
 def across_devices(rows: Any) -> Any:

@@ -17,7 +17,7 @@ import jax
 import platformdirs
 
 from mptjax import blocks
-from mptjax.devices import compiled
+from mptjax.devices import compiled, compiler_options
 from mptjax.errors import InputError
 from mptjax.io.atomic import atomically
 from mptjax.smooth.branches import Chosen, Options
@@ -77,7 +77,7 @@ def _trace(function: Any, static: dict[str, Any], structure: Any, types: list[An
         content = bytearray(hashlib.sha256(content).digest()) + content
         with contextlib.suppress(InputError, OSError), atomically(path) as partial:
             partial.write_bytes(content)
-    return compiled(jax.export.deserialize(content[32:]).call)
+    return jax.jit(jax.export.deserialize(content[32:]).call, compiler_options=compiler_options(function))
 
 
 @functools.cache

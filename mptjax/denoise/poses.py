@@ -13,7 +13,7 @@ from mptjax.denoise.features import Vectors, steps
 from mptjax.denoise.kinds import FEATURES, run_network
 from mptjax.denoise.shrinkage import wavelet
 from mptjax.denoise.weights import Weights, chosen_weights
-from mptjax.devices import on_cpu
+from mptjax.devices import on_cpu, with_default_options
 from mptjax.errors import InputError
 from mptjax.series import filled
 from mptjax.statistics import median
@@ -84,6 +84,7 @@ def _in_windows(weights: Weights, position: Vectors, direction: Vectors) -> Floa
     return answer.reshape(count, len(starts), length, 9)[:, window, np.arange(frames) - starts[window]]
 
 
+@with_default_options
 @jax.jit
 def _network_block(weights: Weights, windows: tuple[Vectors, Vectors], count: Array) -> Array:
     found = FEATURES[weights.kind](*windows)
