@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import mptjax as mpt
-from mptjax.threads import cores
+from mptjax._runtime.threads import cores
 
 
 def announce():

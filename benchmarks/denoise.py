@@ -1,6 +1,5 @@
 """The wavelet beside scikit-image, and Table 1's networks beside PyTorch, which must be installed for this."""
 
-import jax
 import numpy as np
 import optax
 import torch
@@ -9,9 +8,9 @@ from skimage.restoration import denoise_wavelet
 
 import mptjax as mpt
 from benchmarks.common import announce, header, row, steady
-from mptjax.blocks import map_blocks
-from mptjax.devices import with_default_options
-from mptjax.training.loop import training_step
+from mptjax._runtime.blocks import map_blocks
+from mptjax._runtime.kernels import network_kernel
+from mptjax.paper.training.loop import training_step
 
 
 class TorchCNN(torch.nn.Module):
@@ -57,7 +56,7 @@ def compare(name, ours, theirs, inputs, targets):
     def network(parameters, series):
         return nnx.merge(graph, parameters)(series)
 
-    block = with_default_options(jax.jit(lambda parameters, series, count: network(parameters, series)))
+    block = network_kernel(lambda parameters, series, count: network(parameters, series))
 
     def infer():
         return map_blocks(block, state, inputs, len(inputs) // 2)

@@ -16,7 +16,6 @@ from benchmarks.common import announce, command, header, noisy, process, rms, ro
 from mptjax.design.descent import Design, evaluate
 from mptjax.design.objectives import objective_of
 from mptjax.design.surface import project
-from mptjax.devices import compiled
 
 BED, WALL = (mpt.Cylinder([0, 0, 0], [0, 0, 1], radius, 0.2) for radius in (0.05, 0.06))
 STUDIES = {
@@ -71,7 +70,7 @@ def score(rig, positions, poses):
     positions = project(rig.mount.surface, positions)
     if (np.linalg.norm(positions[:, None] - positions, axis=-1) + np.eye(len(positions))).min() < SPACING * (1 - 1e-6):
         return np.inf
-    variance = compiled(evaluate, objective=objective_of("position"))
+    variance = evaluate.compiled(objective=objective_of("position"))
     return 1e3 * float(variance(rig, Design(positions.astype(np.float32), rig.axes), poses)) ** 0.5
 
 

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 
 import mptjax as mpt
 from benchmarks.common import announce, header, noisy, poses, row, sphere_rig
-from mptjax.denoise.features import steps
 from mptjax.metrics import fluctuation_level, improvement, noise_level, pseudo_log, spectrum
-from mptjax.physics.dipole import MU0_OVER_4PI
+from mptjax.paper.denoise.features import steps
 from mptjax.plot.figures import save_figure
 from mptjax.solve.planar import pose_at_angle
+from mptjax.sources.dipole import MU0_OVER_4PI
 
 SETUP = mpt.scenario("paper")
 DENOISERS = {"CNN": "cnn", "GRU": "gru", "WT": "wavelet", "WT + GRU": "small-hybrid", "WT + two-way GRU": "hybrid"}

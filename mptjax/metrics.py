@@ -1,15 +1,15 @@
 """The paper's measures of a denoiser (Eqs 10 to 13). Series are (..., frames, components)."""
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from numpy.typing import ArrayLike
 
-from mptjax.arrays import Numeric, namespace
-from mptjax.checks import as_floats
-from mptjax.errors import InputError
+from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.checks import as_floats
+from mptjax._core.errors import InputError
 
 __all__ = ["fluctuation_level", "improvement", "noise_level", "pseudo_log", "spectrum"]
 
-Series = Float[ArrayLike, "... frames components"]
+Series = ArrayLike
 
 
 def _checked(*series: Series) -> list[Numeric]:

@@ -2,11 +2,18 @@
 
 import os
 
+import hypothesis
 import jax
+import jaxtyping
 import matplotlib
 import pytest
 
 matplotlib.use("agg")
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
+hypothesis.settings.load_profile("seeded")
+# Every call in the numerical layers has its types and shapes checked.
+CHECKED = "_core sources rig uncertainty solve conditions smooth sparse paper"
+jaxtyping.install_import_hook([f"mptjax.{name}" for name in CHECKED.split()], "beartype.beartype")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,6 +28,21 @@ def dipole(position, moment, points):
     )
 
 
+def cylinder(position, moment, points, diameter, height):
+    """magpylib's exact field (frames, points, 3) of a cylinder whose `moment` has one strength."""
+    import magpylib
+    from scipy.spatial.transform import Rotation
+
+    (x, y, z), strength = np.asarray(moment, float).T, np.linalg.norm(moment[0])
+    magnet = magpylib.magnet.Cylinder(
+        magnetization=(0, 0, strength / (np.pi * diameter**2 * height / 4)),
+        dimension=(diameter, height),
+        position=position,
+        orientation=Rotation.from_euler("yz", np.column_stack([np.arctan2(np.hypot(x, y), z), np.arctan2(y, x)])),
+    )
+    return magnet.getB(points).reshape(len(position), -1, 3)
+
+
 def readings_of(rig, position, moment, seed=None):
     """Readings by `dipole`, with the rig's noise if there is a seed."""
     clean = np.sum(dipole(position, moment, rig.positions)[..., rig.sensor_of_channel, :] * rig.axes, -1) + rig.offset

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import jax
 
+from mptjax._core.errors import InputError
+from mptjax._core.version import VERSION
+from mptjax._runtime.cache import use_compilation_cache
+from mptjax._runtime.progress import progress_bar
+from mptjax._runtime.threads import cores, with_this_threads_settings
 from mptjax.batch import ledger
-from mptjax.batch.cache import use_compilation_cache
 from mptjax.batch.stream import Settings, track_file
-from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, existing, remove_partials
 from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format
-from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
-from mptjax.threads import cores, with_this_threads_settings
-from mptjax.version import VERSION
 
 SMALL_BYTES = 8_000_000
 """Files below this size cannot keep every core busy alone, so several are solved at once."""
@@ -92,8 +92,7 @@ def _attempt(job: _Job) -> Outcome:
         key = hashlib.sha256((ledger.digest(existing(job.recording)) + job.setup).encode()).hexdigest()
         if (lines := ledger.finished_summary(job.recording, job.output, key)) is not None:
             return Outcome(job.recording, job.output, "skipped", lines)
-        with jax.enable_x64(job.x64):  # another thread or machine has its own setting
-            lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
+        lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
         ledger.record(job.recording, job.output, key, lines)
         return Outcome(job.recording, job.output, "tracked", lines)
     except Exception as error:  # whatever one file does, the others must finish
@@ -120,7 +119,8 @@ def _is_small(job: _Job) -> bool:
 
 def _attempt_on_worker(job: _Job) -> Outcome:
     use_compilation_cache()
-    return _attempt(job)
+    with jax.enable_x64(job.x64):  # another machine has its own setting
+        return _attempt(job)
 
 
 def _on_cluster(client: Any, jobs: list[_Job]) -> Iterator[Outcome]:

@@ -1,6 +1,7 @@
 """One recording file to one track file, with reading, solving and writing side by side."""
 
 import dataclasses
+import functools
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,25 +9,24 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mptjax._core.choices import METHODS
+from mptjax._core.errors import InputError, about
+from mptjax._runtime.progress import Show
+from mptjax._runtime.threads import read_ahead
 from mptjax.batch.summary import UNFITTED, Summary
-from mptjax.choices import METHODS
-from mptjax.denoise.weights import chosen_weights
-from mptjax.errors import InputError, about
 from mptjax.io.atomic import PathLike, check_output
-from mptjax.io.recording import Part, RecordingReader
+from mptjax.io.recording import RecordingReader
 from mptjax.io.save import track_metadata
 from mptjax.io.writer import Write, table_writer
-from mptjax.pipelines.chunks import chunks, own_frames
+from mptjax.paper.denoise.weights import chosen_weights
+from mptjax.paper.hybrid import track_hybrid
+from mptjax.paper.pairs import locate_pairs
+from mptjax.pipelines.chunks import Chunk, chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
-from mptjax.pipelines.hybrid import track_hybrid
 from mptjax.pipelines.locate import locate
-from mptjax.pipelines.pairs import locate_pairs
 from mptjax.pipelines.track import track
-from mptjax.progress import Show
 from mptjax.results import Poses, Status, flag
 from mptjax.rig.rig import Rig
-from mptjax.smooth.timing import timing
-from mptjax.threads import read_ahead
 
 
 class Settings(NamedTuple):
@@ -63,11 +63,11 @@ def track_file(
             )
         reader.table.note(f"{recording}: it has no time column and no --rate was given, so t_s is empty")
     summary = Summary(notes=reader.table.notes)
-    metadata = track_metadata(rig, settings._asdict() | {"recording": Path(recording).name})
+    metadata = functools.partial(track_metadata, rig, settings._asdict() | {"recording": Path(recording).name})
     with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
-        for part, own, times in read_ahead(chunks(reader.parts(), rig.channels)):
-            result = _solve(recording, rig, settings, part._replace(times=times), reader.timed)
+        for chunk in read_ahead(chunks(reader.parts(), rig.channels)):
+            (part, own, *_), result = chunk, _solve(recording, rig, settings, chunk, reader.timed)
             summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
             result = dataclasses.replace(result, **own_frames(result, own))
             summary.add(result, part.rows[own])
@@ -88,18 +88,17 @@ def _write_rows(write: Write, result: Poses, times: np.ndarray) -> None:
     write({"t_s": times} | {name: values for name, values in result.columns().items() if name != "t_s"})
 
 
-def _solve(recording: PathLike, rig: Rig, settings: Settings, part: Part, timed: bool) -> Poses:
+def _solve(recording: PathLike, rig: Rig, settings: Settings, chunk: Chunk, timed: bool) -> Poses:
     result: Poses
+    readings = chunk.part.readings
     with about(recording):
         if settings.method == "smooth":
-            result = track(rig, part.readings, part.times)
+            result = track(rig, readings, chunk.times)
         elif settings.method == "hybrid":
             options: dict[str, Any] = {"denoiser": settings.denoiser, "weights": settings.weights}
-            result = track_hybrid(rig, part.readings, part.times, fused=False, **options)
+            result = track_hybrid(rig, readings, chunk.times, fused=False, **options)
         else:
-            result = (locate if settings.method == "fit" else locate_pairs)(rig, part.readings)
+            result = (locate if settings.method == "fit" else locate_pairs)(rig, readings)
             if timed:
-                result = dataclasses.replace(
-                    result, status=result.status | flag(timing(part.times, 1).bad[0], Status.BAD_TIME)
-                )
+                result = dataclasses.replace(result, status=result.status | flag(~chunk.good, Status.BAD_TIME))
     return result

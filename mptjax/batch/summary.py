@@ -42,7 +42,7 @@ class Summary:
             if result.noise is not None and len(good):
                 samples |= {"absolute": np.ravel(result.noise.absolute), "relative": np.ravel(result.noise.relative)}
         if result.background is not None:
-            samples["background"] = result.background[:: max(1, len(rows) // 100)]
+            samples["background"] = np.asarray(result.background)[:: max(1, len(rows) // 100)]
         for name, values in samples.items():
             self.samples.setdefault(name, []).append(np.array(values))
 

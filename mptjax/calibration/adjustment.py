@@ -1,27 +1,40 @@
 """The joint fit of a rig and its magnet's poses. Each frame's pose is eliminated, so frames cost linear time.
 
-The normal equations are as ill-conditioned as the priors are weak, so this works in NumPy's float64.
+The normal equations are as ill-conditioned as the priors are weak, so this works in float64.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from mptjax.arrays import perpendiculars
-from mptjax.physics.dipole import MU0_OVER_4PI, field, response
+from mptjax._core.arrays import Numeric, perpendiculars
+from mptjax._core.least_squares import Damping, Minimum, Problem, minimise
+from mptjax.conditions.noise import noise_of_residuals
+from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
-from mptjax.statistics import GAUSSIAN_MEDIAN
+from mptjax.solve.frames import NoiseLevel
+from mptjax.uncertainty.bounds import linearise
 
 OUTLIER = 3.5
 """A residual of this many deviations has half its weight (Cauchy's loss)."""
 SLAB = 256
+NOISE_SAMPLE = 20_000
+RESOLUTION = 1e-7
+"""The least noise, as a share of a typical field: that of readings which were once float32."""
+DAMPING = Damping(1e-5, 1e-12)
+"""Light, because the priors already keep the equations regular."""
+SETTLED = 1e-5
+"""The fit ends when a step gains under one in chi-square, plus this share of it."""
+REACH = 0.3
+"""The share of the way to the nearest sensor that a pose may go in one step."""
 
 
 class Observations(NamedTuple):
-    """`readings` (frames, channels), and poses (frames, 3). `free` (frames, 5) marks the coordinates to be fitted."""
+    """`readings` (frames, channels), and poses (frames, 3). `free` marks the coordinates and turns to be fitted."""
 
     readings: np.ndarray
     position: np.ndarray
@@ -37,7 +50,7 @@ class Adjusted(NamedTuple):
     seen: Observations
 
 
-def packed(positions: np.ndarray, axes: np.ndarray, offset: np.ndarray, log_strength: float) -> np.ndarray:
+def packed(positions: Numeric, axes: Numeric, offset: Numeric, log_strength: Any) -> np.ndarray:
     """One vector of all the unknowns of a rig."""
     return np.concatenate([np.ravel(positions), np.ravel(axes), offset, [log_strength]])
 
@@ -53,83 +66,101 @@ def _columns(rig: Rig) -> np.ndarray:
     return np.column_stack([positions[rig.sensor_of_channel], axes, offset, np.full(rig.channels, last[-1])])
 
 
-def _linearised(
-    rig: Rig, values: np.ndarray, seen: Observations
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The signal, the residuals, and their Jacobians by the pose (·, 5) and by the channel's unknowns (·, 8)."""
+def _residuals(rig: Rig, values: np.ndarray, seen: Observations) -> np.ndarray:
+    return _linearised(rig, values, seen, False)[1]
+
+
+def _linearised(rig: Rig, values: np.ndarray, seen: Observations, slopes: bool = True) -> tuple[np.ndarray, ...]:
+    """The signal and the residuals, then their `slopes` by the pose's free coordinates and the channel's unknowns."""
     positions, axes, offset, log_strength = unpacked(rig, values)
-    strength, direction = MU0_OVER_4PI * np.exp(log_strength), seen.direction.T[..., None]
-    apart = positions[rig.sensor_of_channel].T[:, None] - seen.position.T[..., None]
-    signal, by_position, by_moment = response(apart, strength * direction, axes.T[:, None])
-    turns = [strength * (by_moment * turn).sum(0) for turn in perpendiculars(direction)]
-    by_pose = np.stack([*by_position, *turns], -1) * seen.free[:, None]
-    by_rig = np.stack([*-by_position, *field(apart, strength * direction), np.ones_like(signal), signal], -1)
+    moment, trial = np.exp(log_strength) * seen.direction, rig.replace(positions=positions, axes=axes)
+    with jax.enable_x64():
+        signal, jacobian = map(np.asarray, linearise(trial, seen.position, moment))
+        if not slopes:
+            return signal, seen.readings - signal - offset
+        fields = linearise(Rig.triaxial(positions, source=rig.source), seen.position, moment)[0]
+    fields = np.reshape(fields, (len(moment), -1, 3))[:, rig.sensor_of_channel]
+    turns = np.exp(log_strength) * np.stack(perpendiculars(seen.direction.T)).T
+    by_pose = np.concatenate([jacobian[..., :3], jacobian[..., 3:] @ turns], -1) * seen.free[:, None]
+    by_strength = jacobian[..., 3:] @ moment[..., None]
+    by_rig = np.concatenate([-jacobian[..., :3], fields, np.ones_like(by_strength), by_strength], -1)
     return signal, seen.readings - signal - offset, by_pose, by_rig
 
 
 def _deviations(rig: Rig, signal: np.ndarray, residual: np.ndarray, spare: float) -> np.ndarray:
-    """The noise of each reading, as the mix of absolute and relative that best explains the residuals' sizes."""
-    size = rig.sensor_sizes(signal)
-    known = np.isfinite(residual)
-    some = slice(None, None, max(1, known.sum() // 20000))
-    sizes, errors, typical = size[known][some], abs(residual[known][some]) + 1e-30, np.median(size)
-    trials = []
-    for ratio in (0, 0.1, 0.3, 1, 3, 10):
-        shape = noise_variance(1, ratio / typical, sizes) ** 0.5
-        level = max(np.median(errors / shape) / GAUSSIAN_MEDIAN, 1e-7 * typical)
-        trials.append(
-            (np.mean(np.log(level * shape) + 2.5 * np.log1p((errors / (level * shape)) ** 2 / 4)), ratio, level)
-        )
-    _, ratio, level = min(trials)
-    return level / spare**0.5 * noise_variance(1, ratio / typical, size) ** 0.5
+    """The noise of each reading. Its relative part follows the sensor's whole field, as an error of gain does."""
+    size, known = rig.sensor_sizes(signal), np.isfinite(residual)
+    typical, some = np.median(size), slice(None, None, max(1, known.sum() // NOISE_SAMPLE))
+    errors, sizes = (a[known][some].reshape(1, -1, 1) / MICROTESLA for a in (residual, size))
+    with np.errstate(all="ignore"):
+        level = noise_of_residuals(errors, sizes, NoiseLevel(np.array([typical]), np.ones(1), np.ones(1))).level
+    return np.fmax(noise_variance(level.absolute, level.relative, size) ** 0.5, RESOLUTION * typical) / spare**0.5
+
+
+def _costs(residual: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """Cauchy's loss of each frame, which is its chi-square if it has no outlier."""
+    return OUTLIER**2 * np.nansum(np.log1p((residual / (OUTLIER * deviation)) ** 2), 1)
+
+
+class _Local(NamedTuple):
+    """The fit at one point. `residual` and its `deviation` are in tesla, and `penalty` is the priors' chi-square.
+
+    The rest is weighted, in units of the priors: what `_reduced` takes, and what it gives.
+    """
+
+    residual: np.ndarray
+    deviation: np.ndarray
+    penalty: float
+    weighted: np.ndarray
+    by_rig: np.ndarray
+    matrix: np.ndarray
+    target: np.ndarray
+    elimination: np.ndarray
 
 
 def adjust(
     rig: Rig, prior: np.ndarray, spread: np.ndarray, values: np.ndarray, seen: Observations, iterations: int
 ) -> Adjusted:
-    """Levenberg-Marquardt from `values`, with a Gaussian prior of mean `prior` and deviation `spread`."""
-    columns, damping = _columns(rig), 1e-3
+    """Levenberg-Marquardt from `values`, with a Gaussian prior of mean `prior` and deviation `spread`.
+
+    The noise is estimated anew at every point, so two points are compared under the earlier one's.
+    """
+    columns = _columns(rig)
     spare = max(0.05, 1 - (seen.free.sum() + len(values) / 2) / np.isfinite(seen.readings).sum())
-    linear = _linearised(rig, values, seen)
-    for _ in range(iterations):
-        deviation = _deviations(rig, linear[0], linear[1], spare)
 
-        def cost(residual: np.ndarray, deviation: np.ndarray = deviation) -> np.ndarray:
-            return OUTLIER**2 * np.nansum(np.log1p((residual / (OUTLIER * deviation)) ** 2), 1)
+    def penalty(values: np.ndarray) -> float:
+        return float(np.sum(((values - prior) / spread) ** 2))
 
-        weight = np.nan_to_num(1 / np.hypot(deviation, linear[1] / OUTLIER))
-        residual, by_pose, by_rig = (
-            np.nan_to_num(linear[1]) * weight,
-            linear[2] * weight[..., None],
-            linear[3] * weight[..., None] * spread[columns],
+    def examine(point: tuple[np.ndarray, Observations], count: int) -> _Local:
+        signal, residual, by_pose, by_rig = _linearised(rig, *point)
+        deviation = _deviations(rig, signal, residual, spare)
+        weight = np.nan_to_num(1 / np.hypot(deviation, residual / OUTLIER))
+        weighted, by_rig = np.nan_to_num(residual) * weight, by_rig * weight[..., None] * spread[columns]
+        reduced = _reduced(columns, len(values), weighted, by_pose * weight[..., None], by_rig)
+        return _Local(residual, deviation, penalty(point[0]), weighted, by_rig, *reduced)
+
+    def propose(point: tuple[np.ndarray, Observations], at: _Local, damping: float, count: int) -> tuple[Any, Any]:
+        values, seen = point
+        damped = at.matrix + np.diag(1 + damping * np.diag(at.matrix))
+        step = scipy.linalg.cho_solve(scipy.linalg.cho_factor(damped), at.target - (values - prior) / spread)
+        left = at.weighted - np.einsum("fck,ck->fc", at.by_rig, step[columns])
+        trial, poses = values + step * spread, _moved(rig, seen, np.einsum("fkc,fc->fk", at.elimination, left))
+        # A frame whose own step overshoots keeps its pose, so that one bad frame cannot veto the rig's step.
+        moved, stayed = (_costs(_residuals(rig, trial, each), at.deviation) for each in (poses, seen))
+        poses = Observations(*(np.where((moved <= stayed)[:, None], a, b) for a, b in zip(poses, seen, strict=True)))
+        before = _costs(at.residual, at.deviation).sum()
+        gain = before + at.penalty - np.minimum(moved, stayed).sum() - penalty(trial)
+        return (trial, poses), abs(gain) < 1 + SETTLED * before
+
+    def improves(new: _Local, old: _Local) -> bool:
+        return (
+            _costs(new.residual, old.deviation).sum() + new.penalty
+            < _costs(old.residual, old.deviation).sum() + old.penalty
         )
-        matrix, target, elimination = _reduced(columns, len(values), residual, by_pose, by_rig)
-        before = cost(linear[1])
-        for _ in range(8):
-            damped = matrix + np.diag(1 + damping * 1e-3 * np.diag(matrix))
-            step = scipy.linalg.cho_solve(scipy.linalg.cho_factor(damped), target - (values - prior) / spread)
-            left = residual - np.einsum("fck,ck->fc", by_rig, step[columns])
-            trial = values + step * spread, _moved(rig, seen, np.einsum("fkc,fc->fk", elimination, left))
-            # A frame whose own step overshoots keeps its pose, so that one bad frame cannot veto the rig's step.
-            moved, stayed = (cost(_linearised(rig, trial[0], poses)[1]) for poses in (trial[1], seen))
-            gain = (
-                before.sum()
-                - np.minimum(moved, stayed).sum()
-                + np.sum(((values - prior) ** 2 - (trial[0] - prior) ** 2) / spread**2)
-            )
-            damping *= 0.1 if gain > 0 else 30
-            if gain > 0:
-                values, seen = (
-                    trial[0],
-                    Observations(
-                        *(np.where((moved <= stayed)[:, None], a, b) for a, b in zip(trial[1], seen, strict=True))
-                    ),
-                )
-                break
-        linear = _linearised(rig, values, seen)
-        if gain < 1 + 1e-5 * before.sum():
-            break
-    return Adjusted(values, np.linalg.inv(matrix + np.eye(len(values))) * np.outer(spread, spread), seen)
+
+    start = Minimum((values, seen), None, np.True_)
+    (values, seen), at, _ = minimise(Problem(examine, propose, improves), start, iterations + 1, DAMPING)
+    return Adjusted(values, np.linalg.inv(at.matrix + np.eye(len(values))) * np.outer(spread, spread), seen)
 
 
 def _reduced(
@@ -138,8 +169,8 @@ def _reduced(
     """The rig's normal equations with the poses eliminated, and what turns residuals into each pose's step."""
     matrix, target = np.zeros((size, size)), np.zeros(size)
     np.add.at(matrix, (columns[:, :, None], columns[:, None]), by_rig.transpose(1, 2, 0) @ by_rig.transpose(1, 0, 2))
-    normal = by_pose.mT @ by_pose
-    inverse_root = np.linalg.inv(np.linalg.cholesky(normal * (1 + 1e-9 * np.eye(5)) + 1e-9 * np.eye(5)))
+    normal, ridge = by_pose.mT @ by_pose, 1e-9 * np.eye(by_pose.shape[-1])
+    inverse_root = np.linalg.inv(np.linalg.cholesky(normal * (1 + ridge) + ridge))
     basis = inverse_root @ by_pose.mT
     left = residual - np.einsum("fkc,fk->fc", basis, np.einsum("fkc,fc->fk", basis, residual))
     np.add.at(target, columns, np.einsum("fck,fc->ck", by_rig, left))
@@ -154,7 +185,7 @@ def _reduced(
 
 
 def _moved(rig: Rig, seen: Observations, step: np.ndarray) -> Observations:
-    reach = 0.3 * np.linalg.norm(seen.position[:, None] - rig.positions, axis=-1).min(1)
+    reach = REACH * np.linalg.norm(seen.position[:, None] - rig.positions, axis=-1).min(1)
     step = step / np.maximum(np.linalg.norm(step[:, :3], axis=1) / reach, 1)[:, None]
     first, second = perpendiculars(seen.direction.T)
     direction = seen.direction + step[:, 3:4] * first.T + step[:, 4:] * second.T

@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
 
+from mptjax._core.arrays import as_precision
+from mptjax._core.checks import as_vectors
+from mptjax._core.errors import InputError
 from mptjax.calibration.adjustment import Adjusted, Observations, adjust, packed, unpacked
-from mptjax.checks import as_vectors
-from mptjax.errors import InputError
-from mptjax.faults.naming import lifeless
+from mptjax.conditions.faults.naming import lifeless
 from mptjax.pipelines.diagnose import diagnose
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Status
@@ -19,6 +18,14 @@ MAX_CALIBRATED = 256
 MOST_READINGS = 250_000
 """Frames are thinned evenly to about this many readings; more would not change the result."""
 WIRING = ("flipped", "axes swapped", "cables swapped")
+FEWEST_FRAMES, FEWEST_SPARE = 10, 3
+"""What calibration needs: usable frames and, with no reference, spare channels in each."""
+DRAWING = 0.03
+"""How far a sensor may be from its drawing, as a share of the typical distance to the magnet."""
+MISSTATED = 0.5
+"""A stated strength this far from the fits', in its logarithm, is a slip of the pen or of a unit."""
+UNDETERMINED = 0.75
+"""A value that keeps this share of its prior's spread is not determined by the data."""
 
 
 class Priors(NamedTuple):
@@ -54,11 +61,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    rig: Rig,
-    readings: Float[ArrayLike, "... channels"],
-    reference: tuple[Any, Any] | None = None,
-    *,
-    priors: Priors = Priors(),
+    rig: Rig, readings: Any, reference: tuple[Any, Any] | None = None, *, priors: Priors = Priors()
 ) -> Calibration:
     """Fit the rig, as drawn, to `readings` (T) of one magnet in many poses.
 
@@ -66,7 +69,7 @@ def calibrate(
     moment's direction is used. With no reference, wave and turn the magnet all through the volume: the readings
     then fix the rig's shape, and the drawn positions its frame and scale. Miswired channels are named, not fitted.
     """
-    rig = jax.tree.map(lambda leaf: np.asarray(leaf, float), rig)
+    rig = as_precision(rig, float)
     values, poses = _frames(rig, readings, reference)
     faults = lifeless(rig, values)
     values[:, list(faults)] = np.nan
@@ -102,7 +105,8 @@ def calibrate(
 def _frames(rig: Rig, readings: Any, reference: tuple[Any, Any] | None) -> tuple[np.ndarray, np.ndarray]:
     """The usable readings, and their reference poses (frames, 6) or NaN."""
     values = np.array(checked_readings(rig, readings), float)
-    poses = np.full((*values.shape[:-1], 6), np.nan)
+    size = rig.instrument(float).source.unknowns
+    poses = np.full((*values.shape[:-1], size), np.nan)
     if rig.sensors > MAX_CALIBRATED:
         raise InputError(f"the rig has {rig.sensors} sensors; calibration takes {MAX_CALIBRATED} at most")
     if reference is not None:
@@ -110,17 +114,18 @@ def _frames(rig: Rig, readings: Any, reference: tuple[Any, Any] | None) -> tuple
         if len(given) != 2 or any(part.shape[:-1] != values.shape[:-1] for part in given):
             raise InputError(f"the reference must be a position and a moment, each {(*values.shape[:-1], 3)}")
         poses = np.concatenate(given, -1).astype(float)
-    elif rig.channels < 9:
+    elif rig.channels < size + FEWEST_SPARE:
         raise InputError(
-            f"with {rig.channels} channels, calibration needs reference poses; without them it takes 9 or more"
+            f"with {rig.channels} channels, calibration needs reference poses; "
+            f"without them it takes {size + FEWEST_SPARE} or more"
         )
-    values, poses = values.reshape(-1, rig.channels), poses.reshape(-1, 6)
+    values, poses = values.reshape(-1, rig.channels), poses.reshape(-1, size)
     values[~(abs(values) < rig.limit)] = np.nan
-    usable = ((abs(values) > 0).sum(1) >= min(rig.channels, 6)) & (
+    usable = ((abs(values) > 0).sum(1) >= min(rig.channels, size)) & (
         np.isfinite(poses[:, :3]).all(1) | (reference is None)
     )
-    if usable.sum() < 10:
-        raise InputError(f"calibration needs at least 10 usable frames, and there are {usable.sum()}")
+    if usable.sum() < FEWEST_FRAMES:
+        raise InputError(f"calibration needs at least {FEWEST_FRAMES} usable frames, and there are {usable.sum()}")
     chosen = np.flatnonzero(usable)[:: -(-usable.sum() // max(MOST_READINGS // rig.channels, 500))]
     return values[chosen], poses[chosen]
 
@@ -132,13 +137,12 @@ def _loosely(rig: Rig) -> Rig:
 def _prior(rig: Rig, position: np.ndarray, priors: Priors, strength: float) -> tuple[np.ndarray, np.ndarray]:
     distance = np.median(np.linalg.norm(position[:, None] - rig.positions, axis=-1))
     spread = packed(
-        np.full((rig.sensors, 3), priors.position or 0.03 * distance),
+        np.full((rig.sensors, 3), priors.position or DRAWING * distance),
         priors.gain * np.repeat(np.linalg.norm(rig.axes, axis=1), 3),
         np.full(rig.channels, priors.offset),
         10.0 if rig.moment is None else priors.strength,
     )
-    # A stated strength far from the fits' is a slip of the pen or of a unit, and must not pull the gains.
-    expected = strength if rig.moment is None or abs(np.log(rig.moment / strength)) > 0.5 else rig.moment
+    expected = strength if rig.moment is None or abs(np.log(rig.moment / strength)) > MISSTATED else rig.moment
     return packed(rig.positions, rig.axes, rig.offset, np.log(expected)), spread
 
 
@@ -170,7 +174,8 @@ def _fit(
 ) -> tuple[Rig, Adjusted]:
     if start is None:
         # A magnet that is turned all ways averages to no field, which shows offsets that would swamp it.
-        middle = np.ma.median(np.ma.masked_invalid(values), 0).filled(rig.offset)
+        middle = np.ma.median(np.ma.masked_invalid(values), 0).filled(np.nan)
+        middle = np.where(np.isnan(middle), rig.offset, middle)
         current = min(
             (rig, rig.replace(offset=middle)), key=lambda trial: _residual(trial, values[:: max(1, len(values) // 200)])
         )
@@ -218,4 +223,6 @@ def _undetermined(rig: Rig, remaining: np.ndarray) -> tuple[str, ...]:
         ("gains", rig.sensor_of_channel, axes.max(1)),
         ("offsets", rig.sensor_of_channel, offset),
     )
-    return tuple(f"{rig.names[s]} {what}" for what, sensor, share in groups for s in np.unique(sensor[share > 0.75]))
+    return tuple(
+        f"{rig.names[s]} {what}" for what, sensor, share in groups for s in np.unique(sensor[share > UNDETERMINED])
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.results import Track
 
 

@@ -6,9 +6,9 @@ import gc
 import sys
 from collections.abc import Sequence
 
+from mptjax._core.errors import InputError
+from mptjax._core.version import VERSION
 from mptjax.cli import calibrate, demo, layout, report, simulate, track, train
-from mptjax.errors import InputError
-from mptjax.version import VERSION
 
 COMMANDS = (demo, simulate, track, report, calibrate, layout, train)
 
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Importing and tracing make many lasting objects, and searching them for garbage takes a fifth of a short run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-    from mptjax.batch.cache import use_compilation_cache
+    from mptjax._runtime.cache import use_compilation_cache
 
     use_compilation_cache(traces=own_process and options.run is track.run)
     try:

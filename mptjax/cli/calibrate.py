@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from mptjax._core.errors import InputError, about
 from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
-from mptjax.errors import InputError, about
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -26,7 +26,7 @@ def usable_rig(options: argparse.Namespace) -> Any:
     import numpy as np
 
     import mptjax as mpt
-    from mptjax.errors import about
+    from mptjax._core.errors import about
     from mptjax.solve.model import model_of
 
     rig = mpt.load_rig(options.rig)

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from mptjax._core.errors import InputError, about
 from mptjax.cli.options import add_rig_and_output
-from mptjax.errors import InputError, about
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

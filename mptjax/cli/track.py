@@ -6,9 +6,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from mptjax.choices import FORMATS, METHODS, NETWORKS
+from mptjax._core.choices import FORMATS, METHODS, NETWORKS
+from mptjax._core.errors import InputError
 from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
-from mptjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from mptjax._runtime.progress import progress_bar
     from mptjax.batch.files import Outcome, connect, track_files
     from mptjax.batch.stream import Settings, track_file
     from mptjax.io.atomic import check_output, remove_partials
-    from mptjax.progress import progress_bar
 
     rig, output = usable_rig(options), Path(options.output)
     settings = Settings(options.method, options.rate, options.denoiser, options.weights)

@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from mptjax.choices import NETWORKS
+from mptjax._core.choices import NETWORKS
+from mptjax._core.errors import InputError
 from mptjax.cli.options import seed
-from mptjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """Keeping a layout allowed. Every start is, and no step leaves the allowed set, so the result is too."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +8,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, norm
+from mptjax._core.arrays import Numeric, Scalar, norm
+from mptjax._core.errors import InputError
 from mptjax.design.surface import project, scatter
-from mptjax.errors import InputError
-from mptjax.physics.dipole import MU0_OVER_4PI
 from mptjax.rig.mount import Mount
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Volume
 
 SLACK = 2e-5
 """What every clearance is exceeded by, as a share of the mount's size, so that it survives rounding."""
-Layout = Float[Array, "sensors 3"]
+Layout = Float[Numeric, "sensors 3"]
 
 
 class Constraints(NamedTuple):
@@ -28,26 +27,38 @@ class Constraints(NamedTuple):
     volume: Volume
     reach: Float[Numeric, " sensors"]
     free: Numeric
-    size: Numeric
+    size: Scalar
 
 
 def constraints_of(rig: Rig, volume: Volume, strength: float) -> Constraints:
     assert rig.mount is not None
     if unknown := set(rig.mount.fixed) - set(rig.names):
         raise InputError(f"the mount fixes {', '.join(sorted(unknown))}, but the rig has no such sensor")
-    headroom = (rig.range - abs(rig.offset)) / np.linalg.norm(rig.axes, axis=1)
+    headroom = np.asarray(rig.range - np.abs(rig.offset)) / np.linalg.norm(rig.axes, axis=1)
     if headroom.min() <= 0:
         raise InputError(
             f"channel {rig.channel_names[headroom.argmin()]} clips with no magnet: its offset is beyond its range"
         )
     reach = np.zeros(rig.sensors)
-    np.maximum.at(reach, rig.sensor_of_channel, np.cbrt(2 * MU0_OVER_4PI * strength / headroom))
+    np.maximum.at(reach, rig.sensor_of_channel, _clipping_distances(rig, strength, headroom))
     size = np.linalg.norm(np.ptp(scatter(rig.mount.surface, np.random.default_rng(0), 256), axis=0))
     return Constraints(rig.mount, volume, reach, ~np.isin(rig.names, rig.mount.fixed), size)
 
 
+def _clipping_distances(rig: Rig, strength: float, headroom: np.ndarray) -> np.ndarray:
+    """For each channel, the distance beyond which the source's field is below `headroom` (T) in every direction."""
+    if not np.isfinite(headroom).any():
+        return np.zeros(rig.channels)
+    distances, angles = np.geomspace(1e-5, 1e2, 1024), np.linspace(0, np.pi, 37)
+    offsets = distances[:, None, None] * np.stack([np.sin(angles), 0 * angles, np.cos(angles)], -1)
+    fields = Rig.triaxial(np.zeros((1, 3)), source=rig.source).measure(offsets, [0, 0, strength])
+    largest = np.fmax.accumulate(np.linalg.norm(np.asarray(fields, float), axis=-1).max(1)[::-1])
+    found = np.exp(np.interp(np.log(headroom), np.log(largest + 1e-300), np.log(distances[::-1])))
+    return np.where(np.isfinite(headroom), found, 0)
+
+
 @jax.jit
-def _own_clearances(limits: Constraints, points: Array) -> tuple[Array, Array]:
+def _own_clearances(limits: Constraints, points: Numeric) -> tuple[Array, Numeric]:
     """How far `points` are outside the keep-out regions, and from the volume."""
     outside = [-region.depth(points) for region in limits.mount.keep_out] + [limits.size + 0 * points[..., 0]]
     return jnp.stack(outside).min(0), limits.volume.distance(points)
@@ -81,7 +92,7 @@ def allowed_move(limits: Constraints, old: Layout, wanted: Layout) -> Layout:
     return jnp.where((clearance(limits, layout, layout) < 0).any(), old, layout)
 
 
-def starting_layouts(limits: Constraints, given: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def starting_layouts(limits: Constraints, given: Any, count: int, random: np.random.Generator) -> np.ndarray:
     """`count` allowed layouts: the `given` one, moved as little as will do, and then random ones, some spread out."""
     mount, slack = limits.mount, 2 * SLACK * limits.size
     sites = scatter(mount.surface, random, max(4096, 64 * len(given)))

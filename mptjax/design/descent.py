@@ -10,12 +10,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, norm, unit
+from mptjax._core.arrays import Numeric, norm, unit
+from mptjax._runtime.kernels import Kernel
 from mptjax.design.constraints import Constraints, allowed_move
 from mptjax.design.objectives import Objective
 from mptjax.design.surface import project
 from mptjax.rig.rig import Rig
-from mptjax.uncertainty.information import covariance
+from mptjax.uncertainty.information import Channels, covariance
 
 
 class Design(NamedTuple):
@@ -37,16 +38,23 @@ def with_design(rig: Rig, design: Design) -> Rig:
     return eqx.tree_at(lambda r: (r.positions, r.axes), rig, tuple(design))
 
 
+def _bound(rig: Rig, design: Design, poses: Float[Array, "pose lanes"]) -> Array:
+    instrument = with_design(rig, design).instrument(poses.dtype)
+    position = poses[:3] - instrument.origin[:, None]
+    return covariance(instrument, Channels.of(rig, instrument), position, poses[3:], False)
+
+
 def turnable(rig: Rig, limits: Constraints) -> Numeric:
     """The channels whose axis is optimised: those of single-axis sensors that are free."""
     return (np.equal(rig.counts, 1) & limits.free)[rig.sensor_of_channel][:, None]
 
 
+@Kernel
 def descend(
     rig: Rig,
     limits: Constraints,
     starts: Design,
-    pool: Float[Array, "batches 6 poses"],
+    pool: Float[Array, "batches pose lanes"],
     stage: Stage,
     key: Array,
     objective: Objective,
@@ -57,8 +65,7 @@ def descend(
     def value(design: Design, poses: Array) -> Array:
         positions = jnp.where(limits.free[:, None], project(limits.mount.surface, design.positions), design.positions)
         axes = unit(design.axes) * norm(rig.axes)[:, None] if 1 in rig.counts else rig.axes
-        bound = covariance(with_design(rig, Design(positions, axes)), poses[:3], poses[3:], False)
-        return objective.value(bound, poses[3:])
+        return objective.value(_bound(rig, Design(positions, axes), poses), poses[3:])
 
     def step(index: Array, state: tuple[Design, Any, Array]) -> tuple[Design, Any, Array]:
         design, moments, usual = state
@@ -97,8 +104,9 @@ def descend(
     )[0]
 
 
-def evaluate(rig: Rig, design: Design, pool: Float[Array, "batches 6 poses"], objective: Objective) -> Array:
+@Kernel
+def evaluate(rig: Rig, design: Design, pool: Float[Array, "batches pose lanes"], objective: Objective) -> Array:
     """The objective's value for one design, over all the poses of `pool`."""
-    bounds = lax.map(lambda poses: covariance(with_design(rig, design), poses[:3], poses[3:], False), pool)
+    bounds = lax.map(lambda poses: _bound(rig, design, poses), pool)
     flat = (jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1) for a in (bounds, pool[:, 3:]))
     return jnp.nan_to_num(objective.value(*flat), nan=jnp.inf, posinf=jnp.inf)

@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mptjax.checks import as_vectors
+from mptjax._core.arrays import Numeric, as_precision
+from mptjax._core.backend import on_cpu
+from mptjax._core.checks import as_vectors
+from mptjax._core.errors import InputError
+from mptjax._runtime.progress import progress_bar
+from mptjax._runtime.threads import in_parallel
 from mptjax.design.constraints import constraints_of, starting_layouts
 from mptjax.design.descent import Design, Stage, descend, evaluate, turnable, with_design
 from mptjax.design.objectives import objective_of
 from mptjax.design.surface import project
-from mptjax.devices import compiled, on_cpu
-from mptjax.errors import InputError
-from mptjax.progress import progress_bar
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box
 from mptjax.simulation.scenario import random_poses
 from mptjax.solve.model import model_of
-from mptjax.threads import in_parallel
+from mptjax.sources.source import Source, closed
 
 BATCH, POOL = 128, 1600
 """Poses in a batch, and batches in a pool. One pool is for the descent, one for choosing, one for the final score."""
@@ -58,7 +60,7 @@ def optimise_layout(
         poses: your own positions and moments, each (n, 3), in place of uniform ones in the volume.
         starts: how many layouts to start from. The first is the rig's own.
     """
-    rig = jax.tree.map(lambda leaf: np.asarray(leaf, float), rig)
+    rig = as_precision(rig, float)
     _check(rig, poses, starts)
     assert rig.mount is not None
     goal, random = objective_of(objective), np.random.default_rng(seed)
@@ -71,15 +73,16 @@ def optimise_layout(
     axes = np.where(turnable(rig, limits) & (np.arange(starts) > 0)[:, None, None], axes, rig.axes)
     designs = [Design(*pair) for pair in zip(positions - origin, axes, strict=True)]
     local = limits._replace(mount=rig.mount.moved(-origin), volume=volume.rescaled(origin, 1))
+    moving = rig.replace(source=rig.source and closed(rig.source))
 
     def improve(job: tuple[list[Design], Stage, int]) -> list[Design]:
         group = jax.tree.map(lambda *a: np.resize(np.array(a, pools[0].dtype), (width, *a[0].shape)), *job[0])
-        found = compiled(descend, objective=goal)(rig, local, group, pools[0], job[1], jax.random.key(job[2]))
+        found = descend.compiled(objective=goal)(moving, local, group, pools[0], job[1], jax.random.key(job[2]))
         return [Design(*pair) for pair in zip(*jax.device_get(found), strict=True)][: len(job[0])]
 
     def value(design: Design, pool: int) -> float:
         design = jax.tree.map(lambda a: np.asarray(a, pools[0].dtype), design)
-        return float(compiled(evaluate, objective=goal)(rig, design, pools[pool]))
+        return float(evaluate.compiled(objective=goal)(moving, design, pools[pool]))
 
     width, own = 2 if on_cpu() else starts, designs[0]
     with progress_bar("Optimising", progress) as show:
@@ -103,18 +106,18 @@ def _check(rig: Rig, poses: Any, starts: int) -> None:
         needs |= {"a [volume]": rig.volume, "the magnet's strength ([magnet] moment)": rig.moment}
     if missing := [name for name, value in needs.items() if value is None]:
         raise InputError(f"a layout needs {' and '.join(missing)}, which the rig does not give")
-    if rig.channels < 6:
-        raise InputError(f"too few channels: the rig has {rig.channels}, and a pose needs 6")
+    if rig.channels < (needed := rig.instrument(float).source.unknowns):
+        raise InputError(f"too few channels: the rig has {rig.channels}, and a pose needs {needed}")
     if not 1 <= starts <= 4096:
         raise InputError(f"starts must be from 1 to 4,096, got {starts}")
 
 
-def _pools(rig: Rig, poses: Any, seed: int, origin: np.ndarray) -> tuple[list[jax.Array], Any, Any]:
+def _pools(rig: Rig, poses: Any, seed: int, origin: Numeric) -> tuple[list[jax.Array], Any, Any]:
     """Three pools of poses about `origin`, the region that they fill, and the largest strength."""
     volume, count = rig.volume, 3 * POOL * BATCH
     if poses is None:
         assert volume is not None
-        strength = rig.moment
+        strength: Any = rig.moment
         drawn = np.hstack(random_poses(jax.random.key(seed), volume.rescaled(origin, 1), strength, count))
     else:
         given = np.hstack(
@@ -125,7 +128,7 @@ def _pools(rig: Rig, poses: Any, seed: int, origin: np.ndarray) -> tuple[list[ja
         volume = volume or Box(given[:, :3].min(0) - 1e-9, given[:, :3].max(0) + 1e-9)
         strength = max(np.linalg.norm(given[:, 3:], axis=1).max(), rig.moment or 0)
         drawn = given[np.random.default_rng(seed).integers(len(given), size=count)] - np.append(origin, [0, 0, 0])
-    return [jnp.asarray(pool.swapaxes(1, 2)) for pool in drawn.reshape(3, POOL, BATCH, 6)], volume, strength
+    return [jnp.asarray(pool.swapaxes(1, 2)) for pool in drawn.reshape(3, POOL, BATCH, -1)], volume, strength
 
 
 def with_sensor_count(rig: Rig, count: int) -> Rig:
@@ -152,11 +155,12 @@ def sensor_sweep(
     Counts that give fewer than six channels are skipped. The `options` are those of `optimise_layout`.
     """
     layouts: list[Layout] = []
+    needed = (rig.source or Source).unknowns
     for count in counts:
-        if (trial := with_sensor_count(rig, max(count, len(rig.mount.fixed) if rig.mount else 0))).channels >= 6:
+        if (trial := with_sensor_count(rig, max(count, len(rig.mount.fixed) if rig.mount else 0))).channels >= needed:
             layouts.append(optimise_layout(trial, **options))
             if target is not None and layouts[-1].after <= target:
                 break
     if not layouts:
-        raise InputError("too few channels: none of these counts gives the 6 that a pose needs")
+        raise InputError(f"too few channels: none of these counts gives the {needed} that a pose needs")
     return layouts

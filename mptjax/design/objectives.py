@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from mptjax.errors import InputError
-from mptjax.lanes import position_variance, sweep_with_determinant
+from mptjax._core.errors import InputError
+from mptjax._core.lanes import position_variance, sweep_with_determinant
 from mptjax.uncertainty.information import orientation_variance
 
 WORST_SHARE = 0.05

@@ -1,19 +1,21 @@
 """Points on a mount's surface. NumPy points are projected in float64."""
 
+from typing import Any
+
 import numpy as np
 
-from mptjax.arrays import Numeric, across_axes, namespace
+from mptjax._core.arrays import Numeric, Scalar, across_axes, namespace
 from mptjax.rig.mount import Plane
 from mptjax.rig.volume import Box, Cylinder
 
 Surface = Box | Cylinder | Plane
 
 
-def project(surface: Surface, points: Numeric) -> Numeric:
+def project(surface: Surface, points: Numeric) -> Any:
     """The nearest points of a box's faces, a cylinder's side wall or a plane."""
     xp = namespace(surface, points)
 
-    def within(values: Numeric, low: Numeric, high: Numeric) -> Numeric:
+    def within(values: Numeric, low: Scalar, high: Numeric) -> Numeric:
         # Unlike `clip`, this keeps the whole gradient on the boundary, where projected points lie.
         return xp.where(values < low, low, xp.where(values > high, high, values))
 

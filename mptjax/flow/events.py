@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy.ndimage import maximum_filter1d
 
-from mptjax.checks import as_direction
-from mptjax.errors import InputError
+from mptjax._core.checks import as_direction
+from mptjax._core.errors import InputError
 from mptjax.flow.runs import Run, Tracks, runs_of
 from mptjax.rig.volume import Volume
 

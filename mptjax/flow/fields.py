@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mptjax.checks import as_direction
-from mptjax.errors import InputError
+from mptjax._core.checks import as_direction
+from mptjax._core.errors import InputError
+from mptjax._runtime.threads import in_parallel
 from mptjax.flow.grid import MAX_CELLS, Grid
 from mptjax.flow.runs import BLOCKS, Run, Tracks, jackknife, pieces, runs_of
-from mptjax.threads import in_parallel
 
 Terms = Callable[[Run, slice, np.ndarray], list[np.ndarray]]
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from mptjax.arrays import across_axes
-from mptjax.errors import InputError
+from mptjax._core.arrays import across_axes
+from mptjax._core.errors import InputError
 from mptjax.rig.volume import Cylinder, Volume
 
 MAX_CELLS = 300_000

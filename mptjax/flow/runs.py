@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.results import Track
 
 Tracks: TypeAlias = Track | Iterable[Track]

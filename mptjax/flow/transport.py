@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.flow.runs import BLOCKS, Run, Tracks, jackknife, runs_of
 from mptjax.results import Track
 

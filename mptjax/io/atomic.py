@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 

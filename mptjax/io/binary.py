@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io.table import Batch, Table, check_width
 
 BATCH_VALUES = 1 << 21

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io import units
 from mptjax.io.columns import find, index_names
 from mptjax.io.table import MISSING, Batch, Table, as_text

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io import units
 from mptjax.io.table import Table
 from mptjax.rig.rig import Rig

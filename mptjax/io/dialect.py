@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io.table import MAX_COLUMNS, MISSING
 from mptjax.io.units import is_unit
 

@@ -1,6 +1,6 @@
 """Choosing a reader by a file's extension."""
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io.atomic import PathLike, existing
 from mptjax.io.binary import ARRAY_FORMATS, open_arrays, open_parquet
 from mptjax.io.table import Table

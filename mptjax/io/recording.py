@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mptjax.checks import check_rate
-from mptjax.errors import InputError
+from mptjax._core.checks import check_rate
+from mptjax._core.errors import InputError
 from mptjax.io.atomic import PathLike
 from mptjax.io.clock import Clock
 from mptjax.io.columns import channel_columns, field_factor, find, index_names, key, sensor_spellings

@@ -7,15 +7,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mptjax.checks import checked
-from mptjax.errors import InputError, about
+from mptjax._core.checks import checked
+from mptjax._core.errors import InputError, about
 from mptjax.io import rig_schema as schema
 from mptjax.io import units
 from mptjax.io.atomic import PathLike, existing
+from mptjax.rig.conventions import FileConventions
 from mptjax.rig.mount import Mount, Plane
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import FileConventions, Rig, check_sensor_count
+from mptjax.rig.rig import Rig, check_sensor_count
 from mptjax.rig.volume import Box, Cylinder
+from mptjax.sources.cylinder import CylinderMagnet
+from mptjax.sources.dipole import Dipole
+from mptjax.sources.source import Source
 
 MAX_BYTES = 4_000_000
 
@@ -89,6 +93,14 @@ def _shape(table: schema.Region, length: float, place: str) -> Any:
         raise InputError(f"give exactly one of {', '.join(kinds)}")
 
 
+def _source(magnet: schema.Magnet, length: float) -> Source | None:
+    if magnet.cylinder is None:
+        return Dipole() if magnet.point else None
+    if magnet.point:
+        raise InputError("magnet: give a cylinder or point = true, not both")
+    return CylinderMagnet(magnet.cylinder.diameter * length, magnet.cylinder.height * length)
+
+
 def _to_rig(file: schema.RigFile) -> Rig:
     check_sensor_count(len(file.sensor))
     length = units.factor(file.length_unit, units.LENGTH, "length_unit")
@@ -100,8 +112,8 @@ def _to_rig(file: schema.RigFile) -> Rig:
         with about(f"sensor {name}"):
             _check_sensor(sensor)
 
-    def each_channel(values: list[Any]) -> np.ndarray:
-        return field * np.concatenate(
+    def each_channel(values: list[Any], unit: float = field) -> np.ndarray:
+        return unit * np.concatenate(
             [np.broadcast_to(v, len(s.axes)) for v, s in zip(values, file.sensor, strict=True)]
         )
 
@@ -114,7 +126,7 @@ def _to_rig(file: schema.RigFile) -> Rig:
         own = any(sensor.noise is not None for sensor in file.sensor)
         absolute = each_channel([level or 0.0 for level in levels]) if own else field * (common.absolute or 0.0)
         noise = Noise(absolute, common.relative, floor=common.floor)
-    mount = None
+    delays, mount = [sensor.delay_ms for sensor in file.sensor], None
     if file.mount is not None:
         keep_out = [_shape(region, length, "mount, keep_out") for region in file.mount.keep_out]
         mount = Mount(_shape(file.mount, length, "mount"), file.mount.spacing * length, keep_out, file.mount.fixed)
@@ -126,6 +138,10 @@ def _to_rig(file: schema.RigFile) -> Rig:
         volume=None if file.volume is None else _shape(file.volume, length, "volume"),
         noise=noise,
         moment=file.magnet.moment,
+        source=_source(file.magnet, length),
+        delay=each_channel([d or 0.0 for d in delays], units.TIME["ms"])
+        if any(d is not None for d in delays)
+        else None,
         names=names,
         background=file.background.strip().lower(),
         mount=mount,
@@ -141,7 +157,7 @@ def _to_rig(file: schema.RigFile) -> Rig:
 def _check_sensor(sensor: schema.Sensor) -> None:
     checked(sensor.position, "position", (3,))
     checked(sensor.axes, "axes", (len(sensor.axes), 3))
-    for key in ("offset", "noise", "range", "columns"):
+    for key in ("offset", "noise", "range", "delay_ms", "columns"):
         value = getattr(sensor, key)
         if isinstance(value, list | tuple) and value != () and len(value) != len(sensor.axes):
             raise InputError(f"{key} has {len(value)} values, but the sensor has {len(sensor.axes)} channels")

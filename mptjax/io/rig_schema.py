@@ -52,8 +52,15 @@ class Noise(Table):
     floor: bool = False
 
 
+class Size(Table):
+    diameter: Positive
+    height: Positive
+
+
 class Magnet(Table):
     moment: Positive | None = None
+    cylinder: Size | None = None
+    point: bool = False
 
 
 class Recording(Table):
@@ -69,6 +76,7 @@ class Sensor(Table):
     offset: float | list[float] = 0.0
     noise: Level | list[Level] | None = None
     range: Positive | list[Positive] = np.inf
+    delay_ms: float | list[float] | None = None
     columns: tuple[str, ...] = ()
 
 

@@ -1,16 +1,22 @@
 """Writing a rig file."""
 
+import hashlib
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
+import jax
 import numpy as np
 import tomli_w
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io import rig_schema as schema
 from mptjax.io import units
 from mptjax.io.atomic import PathLike, atomically
-from mptjax.rig.rig import FileConventions, Rig
+from mptjax.rig.conventions import FileConventions
+from mptjax.rig.rig import Rig
+from mptjax.sources.cylinder import CylinderMagnet
+from mptjax.sources.dipole import Dipole
+from mptjax.sources.source import Source, closed
 
 
 def in_lab_units(rig: Rig) -> Rig:
@@ -20,12 +26,17 @@ def in_lab_units(rig: Rig) -> Rig:
 
 def save_rig(rig: Rig, path: PathLike) -> None:
     """Write a rig file, in the units that the rig was read with (SI if it was made in Python)."""
+    if _is_own(rig.source):
+        raise InputError(
+            f"{path}: a rig file cannot hold the source {type(rig.source).__name__}, which is code. "
+            "Save rig.replace(source=None), and give the source again after loading"
+        )
     with atomically(path) as partial:
         partial.write_text(rig_text(rig), "utf-8")
 
 
 def rig_text(rig: Rig) -> str:
-    """The content of the rig's file."""
+    """The content of the rig's file. A user's own source is only a comment, with its name and its numbers' digest."""
     style = rig.conventions
     length, field = units.LENGTH[style.length_unit], units.FIELD[style.field_unit]
     table: dict[str, Any] = {"format": schema.FORMAT, "length_unit": style.length_unit, "field_unit": style.field_unit}
@@ -39,8 +50,8 @@ def rig_text(rig: Rig) -> str:
         table["noise"] |= {"relative": _numbers(np.max(rig.noise.relative))} | (
             {"floor": True} if rig.noise.floor else {}
         )
-    if rig.moment is not None:
-        table["magnet"] = {"moment": _numbers(rig.moment)}
+    if magnet := _magnet_table(rig, length):
+        table["magnet"] = magnet
     if rig.mount is not None:
         table["mount"] = _shape_table(rig.mount.surface, length) | {"spacing": _numbers(rig.mount.spacing, length)}
         extras = {"fixed": rig.mount.fixed, "keep_out": [_shape_table(part, length) for part in rig.mount.keep_out]}
@@ -51,12 +62,26 @@ def rig_text(rig: Rig) -> str:
         table["recording"] = recording
     sensors = [f"[[sensor]]\n{tomli_w.dumps(_sensor_table(rig, index, length, field))}" for index in range(rig.sensors)]
     text = "\n".join([tomli_w.dumps(table), *sensors])
+    if _is_own(rig.source):
+        numbers = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(closed(rig.source)))
+        text = f"# source: {type(rig.source).__name__} {hashlib.sha256(numbers).hexdigest()[:16]}\n{text}"
     # tomli-w gives each number a line of its own.
     return re.sub(
         r"\[\n[-+\d\s.,einf\[\]]*?\n\]",
         lambda array: re.sub(r",?\s+\]", "]", re.sub(r"\[\s+", "[", " ".join(array[0].split()))),
         text,
     )
+
+
+def _is_own(source: Source | None) -> TypeGuard[Source]:
+    return source is not None and type(source) not in (Dipole, CylinderMagnet)
+
+
+def _magnet_table(rig: Rig, length: float) -> dict[str, Any]:
+    table = {} if rig.moment is None else {"moment": _numbers(rig.moment)}
+    if type(rig.source) is CylinderMagnet:
+        table["cylinder"] = {name: _numbers(getattr(rig.source, name), length) for name in ("diameter", "height")}
+    return table | ({"point": True} if type(rig.source) is Dipole else {})
 
 
 def _numbers(values: Any, unit: float = 1.0) -> Any:
@@ -82,6 +107,9 @@ def _sensor_table(rig: Rig, index: int, length: float, field: float) -> dict[str
         table["noise"] = _numbers(rig.noise.absolute[rows], field)
     if np.isfinite(limits := rig.range[rows]).any():
         table["range"] = _numbers(limits[0] if np.all(limits == limits[0]) else limits, field)
+    if rig.delay is not None:
+        delays = rig.delay[rows]
+        table["delay_ms"] = _numbers(delays[0] if np.all(delays == delays[0]) else delays, units.TIME["ms"])
     if columns := dict(rig.conventions.columns).get(rig.names[index]):
         table["columns"] = columns
     return table

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
+from mptjax._core.version import VERSION
 from mptjax.io import units
 from mptjax.io.atomic import PathLike
 from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format, table_writer
 from mptjax.results import COLUMNS, Poses
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.version import VERSION
 
 TRACK_FORMAT = 1
 
@@ -28,14 +28,14 @@ def save_track(track: Poses, path: PathLike, *, rig: Rig | None = None, times: A
     if track.status.ndim != 1:
         raise InputError(f"a track file holds one recording, but the frames have shape {track.status.shape}")
     columns = {"t_s": np.full(track.status.shape, np.nan) if times is None else np.asarray(times, float)}
-    with table_writer(path, track_metadata(rig)) as write:
+    with table_writer(path, lambda: track_metadata(rig)) as write:
         write(columns | track.columns())
 
 
 def save_poses(path: PathLike, times: Any, **vectors: Any) -> None:
     """Write reference poses: `position`, `moment` and any other vectors of a track, each (frames, 3)."""
     columns = {name: np.asarray(vectors[field])[:, i] for field in vectors for i, name in enumerate(COLUMNS[field])}
-    with table_writer(path, track_metadata(None)) as write:
+    with table_writer(path, lambda: track_metadata(None)) as write:
         write({"t_s": np.asarray(times, float)} | columns)
 
 
@@ -49,7 +49,7 @@ def save_recording(path: PathLike, rig: Rig, times: Any, readings: Any) -> None:
     columns = {"times": times, "readings": readings}
     if check_format(path) not in (".npz", ".h5", ".hdf5"):
         columns = _as_table(rig, times, readings)
-    with table_writer(path, {"rig": rig_text(rig)}) as write:
+    with table_writer(path, lambda: {"rig": rig_text(rig)}) as write:
         write(columns)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 
 MAX_COLUMNS = 20_000
 _SPREADSHEET_ERRORS = ("#n/a", "#value!", "#div/0!", "#ref!", "#num!", "#name?", "#null!")

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
+from mptjax._runtime.threads import read_ahead
 from mptjax.io.dialect import Dialect, is_comment, sniff
 from mptjax.io.table import Batch, Table
-from mptjax.threads import read_ahead
 
 BLOCK_BYTES = 1 << 23
 MAX_LINE_BYTES = 1 << 20

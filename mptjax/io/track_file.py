@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.io import units
 from mptjax.io.atomic import PathLike
 from mptjax.io.clock import Clock

@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 
 LENGTH = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "in": 0.0254}
 FIELD = {"T": 1.0, "mT": 1e-3, "uT": 1e-6, "nT": 1e-9, "G": 1e-4, "mG": 1e-7}

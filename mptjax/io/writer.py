@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
+from mptjax._runtime.threads import cores, in_parallel
 from mptjax.io.atomic import PathLike, atomically
 from mptjax.io.binary import METADATA_PREFIX
 from mptjax.results import STATUS_NAMES
-from mptjax.threads import cores, in_parallel
 
 TEXT_VALUES = 1 << 18
 """Turning numbers into text is slow, so each core takes this many at a time."""
 
 Columns = dict[str, np.ndarray]
 Write = Callable[[Columns], None]
-Writer = Callable[[Path, dict[str, str]], contextlib.AbstractContextManager[Write]]
+Metadata = Callable[[], dict[str, str]]
+Writer = Callable[[Path, Metadata], contextlib.AbstractContextManager[Write]]
 
 
 def _arrow(columns: Columns) -> pa.Table:
@@ -42,7 +43,7 @@ def _with_status_text(columns: Columns, kind: str) -> Columns:
 
 def _text(separator: str) -> Writer:
     @contextlib.contextmanager
-    def writer(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+    def writer(path: Path, metadata: Metadata) -> Iterator[Write]:
         import pyarrow.csv
 
         options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
@@ -72,14 +73,15 @@ def _text(separator: str) -> Writer:
 
 
 @contextlib.contextmanager
-def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+def _parquet(path: Path, metadata: Metadata) -> Iterator[Write]:
     import pyarrow.parquet as pq
 
     with contextlib.ExitStack() as stack:
         opened: list[Any] = []
+        texts = metadata()
 
         def write(columns: Columns) -> None:
-            table = _arrow(columns).replace_schema_metadata(metadata)
+            table = _arrow(columns).replace_schema_metadata(texts)
             if not opened:
                 # Measured values never repeat, so a dictionary of them would only cost time.
                 opened.append(stack.enter_context(pq.ParquetWriter(path, table.schema, use_dictionary=["status"])))
@@ -89,20 +91,20 @@ def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
 
 
 @contextlib.contextmanager
-def _npz(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+def _npz(path: Path, metadata: Metadata) -> Iterator[Write]:
     parts: list[Columns] = []
     yield lambda columns: parts.append({name: np.array(values) for name, values in columns.items()})
     whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     with path.open("wb") as file:
-        np.savez(file, allow_pickle=False, **_with_status_text(whole, "U"), **metadata)
+        np.savez(file, allow_pickle=False, **_with_status_text(whole, "U"), **metadata())
 
 
 @contextlib.contextmanager
-def _hdf5(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
+def _hdf5(path: Path, metadata: Metadata) -> Iterator[Write]:
     import h5py
 
     with h5py.File(path, "w", track_order=True) as file:
-        file.attrs.update(metadata)
+        file.attrs.update(metadata())
 
         def write(columns: Columns) -> None:
             for name, values in _with_status_text(columns, f"S{len(STATUS_NAMES[-1])}").items():
@@ -140,8 +142,12 @@ def check_format(path: PathLike) -> str:
 
 
 @contextlib.contextmanager
-def table_writer(path: PathLike, metadata: dict[str, str]) -> Iterator[Write]:
-    """A function that appends columns. The file appears when the block ends; text has no room for `metadata`."""
+def table_writer(path: PathLike, metadata: Metadata) -> Iterator[Write]:
+    """A function that appends columns. The file appears when the block ends. Text never asks for its `metadata`."""
     writer = WRITERS[check_format(path)]
-    with atomically(path) as partial, writer(partial, {METADATA_PREFIX + k: v for k, v in metadata.items()}) as write:
+
+    def prefixed() -> dict[str, str]:
+        return {METADATA_PREFIX + key: text for key, text in metadata().items()}
+
+    with atomically(path) as partial, writer(partial, prefixed) as write:
         yield write

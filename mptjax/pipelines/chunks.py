@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mptjax._core.arrays import Numeric
+from mptjax.conditions.clock import in_order
 from mptjax.io.recording import Part
 from mptjax.results import Poses, Track
 from mptjax.smooth.tiling import MARGIN, STRIDE
-from mptjax.smooth.timing import in_order
 
 CHUNK_VALUES = 6_000_000
 BEFORE, AFTER = STRIDE, STRIDE + 2 * MARGIN
@@ -21,11 +22,13 @@ class Chunk(NamedTuple):
     """Frames to solve together. Only those in `own` belong to this chunk; the rest are context.
 
     `times` are those to solve with: the part's, less any that are no later than a good time before the chunk.
+    `good` marks those that are in order.
     """
 
     part: Part
     own: slice
     times: np.ndarray
+    good: Numeric
 
 
 def chunk_frames(channels: int) -> int:
@@ -47,8 +50,7 @@ def chunks(parts: Iterable[Part], channels: int) -> Iterator[Chunk]:
         while sum(len(p.rows) for p in held) > longest_chunk(channels):
             whole, end = Part.joined(held), lead + chunk_frames(channels)
             yield (chunk := _chunk(whole.sliced(slice(end + AFTER)), slice(lead, end), latest))
-            good = in_order(chunk.times.reshape(len(chunk.times), -1).T).T.reshape(chunk.times.shape)
-            latest = np.maximum(latest, np.where(good, chunk.times, -np.inf)[: end - BEFORE].max(0))
+            latest = np.maximum(latest, np.where(chunk.good, chunk.times, -np.inf)[: end - BEFORE].max(0))
             held, lead = [whole.sliced(slice(end - BEFORE, None))], BEFORE
     yield _chunk(Part.joined(held), slice(lead, None), latest)
 
@@ -57,7 +59,7 @@ def _chunk(part: Part, own: slice, latest: np.ndarray) -> Chunk:
     times = np.where(part.times > latest, part.times, np.nan)
     if own.start:  # the first frame is only context, and gives the chunk a time even if it has no other
         times[0] = np.fmax(times[0], latest)
-    return Chunk(part, own, times)
+    return Chunk(part, own, times, in_order(times.reshape(len(times), -1).T).T.reshape(times.shape))
 
 
 def own_frames(result: Poses, own: slice) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def own_frames(result: Poses, own: slice) -> dict[str, Any]:
     return {
         name: value[at]
         for name, value in vars(result).items()
-        if isinstance(value, np.ndarray) and value.shape[: len(shape)] == shape
+        if name != "times" and isinstance(value, np.ndarray) and value.shape[: len(shape)] == shape
     }
 
 
@@ -76,7 +78,7 @@ def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.nda
     whole = Part(np.moveaxis(times, -1, 0), np.moveaxis(readings, -2, 0), np.arange(frames), 1.0)
     fields: dict[str, Any] = {}
     findings = []
-    for part, own, own_times in chunks([whole], channels):
+    for part, own, own_times, _ in chunks([whole], channels):
         result = solve(np.moveaxis(part.readings, 0, -2), np.moveaxis(own_times, 0, -1))
         findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults))
         at = (slice(None),) * (readings.ndim - 2) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)

@@ -3,19 +3,24 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
+from mptjax.conditions.sampling import sample_frames
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Poses, Status
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.survey.sampling import sample_frames
 
 MAGNETISATION = 1e6
 """A/m: about that of neodymium, which turns a strength into the size of the smallest magnet that has it."""
+LARGEST, SMALLEST, FAINTEST = 0.45, 0.55e-3, 0.02
+"""A magnet's side is implausible beyond the first share of its distance from a sensor, or under both the second (m)
+and the third share: hardly any is made so small, and it could not be seen from so far.
+"""
+MISSTATED = 0.1
+"""How far a stated strength may be from the fitted one. Magnets of one batch differ by a few per cent."""
 
 
-def diagnose(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> tuple[Fault, ...]:
+def diagnose(rig: Rig, readings: Any) -> tuple[Fault, ...]:
     """The faults of one recording: those that `locate` leaves out, clipped channels and an implausible strength."""
     values = np.asarray(checked_readings(rig, readings))
     if values.ndim != 2:
@@ -25,7 +30,7 @@ def diagnose(rig: Rig, readings: Float[ArrayLike, "frames channels"]) -> tuple[F
 
 
 def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ...]:
-    """The faults of the `result` for these readings, and those that cost no channel its say."""
+    """The faults of the `result` for these readings, and those for which no channel is left out."""
     clipped: Any = np.zeros(rig.channels, bool)
     if np.isfinite(rig.range).any():
         clipped = (abs(readings) >= np.asarray(rig.limit)).any(0)
@@ -35,7 +40,7 @@ def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ..
 
 def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Fault]:
     if rig.moment is not None:
-        if np.mean(result.ok) > 0.5 or rig.channels < 6:
+        if np.mean(result.ok) > 0.5 or rig.channels < rig.instrument(float).source.unknowns:
             return []
         result = locate(
             rig.replace(moment=None, noise=None), sample_frames(readings[None], min(len(readings), 256))[0][0]
@@ -50,8 +55,8 @@ def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Faul
     distance = np.median(np.linalg.norm(result.position[usable, None] - np.asarray(rig.positions), axis=-1).min(-1))
     side = (strength / MAGNETISATION) ** (1 / 3)
     if rig.moment is not None:
-        cause = f"but the rig says {float(rig.moment):.3g}" if abs(np.log(strength / rig.moment)) > 0.1 else ""
+        cause = f"but the rig says {float(rig.moment):.3g}" if abs(np.log(strength / rig.moment)) > MISSTATED else ""
     else:
         cause = f"as of a {1e3 * side:.2g} mm magnet {1e3 * distance:.3g} mm from the nearest sensor"
-        cause = cause if side > 0.45 * distance or side < min(0.55e-3, 0.02 * distance) else ""
+        cause = cause if side > LARGEST * distance or side < min(SMALLEST, FAINTEST * distance) else ""
     return [Fault("implausible strength", (), f"{strength:.3g} A·m², {cause}; check the units")] if cause else []

@@ -1,32 +1,27 @@
 """`locate`: each frame alone, from all its channels."""
 
-import math
+import dataclasses
+from typing import Any
 
-from jaxtyping import ArrayLike, Float
-
-from mptjax.arrays import working_dtype
-from mptjax.blocks import block_size, returned_like
-from mptjax.faults.screening import screened
-from mptjax.pipelines.recordings import as_fit, as_recordings
+from mptjax._runtime.blocks import returned_like
+from mptjax.conditions.conditions import Conditions
+from mptjax.pipelines.conditions import conditions_of
+from mptjax.pipelines.recordings import Job
 from mptjax.results import Fit
 from mptjax.rig.rig import Rig
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.model import model_of
 
 
-def locate(rig: Rig, readings: Float[ArrayLike, "... frames channels"]) -> Fit:
-    """The maximum-likelihood pose of each frame of `readings` (T), with no initial guess.
+def locate(rig: Rig, readings: Any, *, conditions: Conditions | None = None) -> Fit:
+    """The maximum-likelihood pose of each frame of `readings` (..., frames, channels), in T, with no initial guess.
 
     NaN and clipped channels are left out frame by frame. The rig's volume and strength are used if it has them.
-    The noise (unless the rig gives it) and any background are estimated for each recording, and faulty channels
-    are left out and named in `faults`. With six channels
-    and neither noise nor strength known, no residual is left to tell the noise, and `covariance` is `None`.
+    The noise, the disturbances and the faulty channels are those of `estimate_conditions`, unless `conditions` are
+    given. With no spare channel and no stated noise, nothing is left to tell the noise, and `covariance` is `None`.
     """
-    shape, recordings = as_recordings(rig, readings)
-    model = model_of(rig, working_dtype(recordings))
-    block = block_size(math.prod(shape), rig.channels)
-    recordings, found, faults = screened(rig, model, recordings, block)
-    rows = fit_recordings(model, recordings, found.each_frame(recordings.shape[1]), block)
-    if rig.noise is None and rig.channels == model.unknowns:
-        rows = rows._replace(covariance=None)
-    return returned_like(as_fit(rig, model, found, faults, rows, shape), readings)
+    job = Job.of(rig, readings)
+    conditions = conditions_of(job, conditions)
+    fit = job.as_fit(conditions, fit_recordings(job.model, conditions.observed(job.model, job.readings), job.block))
+    if rig.noise is None and rig.channels == job.model.unknowns:
+        fit = dataclasses.replace(fit, covariance=None)
+    return returned_like(fit, readings)

@@ -1,41 +1,68 @@
 """What the estimators share: users' arrays in as a batch of recordings, and results out in the users' shape."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 
-from mptjax.arrays import Numeric, is_traced, namespace
-from mptjax.results import Fault, Fit, Status, flag
+from mptjax._core.arrays import Numeric, is_traced, namespace, working_dtype
+from mptjax._runtime.blocks import block_size
+from mptjax.conditions.clock import When
+from mptjax.conditions.conditions import Conditions
+from mptjax.conditions.disturbances.background import Background
+from mptjax.results import Fit, Status, flag
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.solve.model import MICROTESLA, Model
-from mptjax.solve.verdict import RIVALLED, Rows
-from mptjax.survey.survey import Survey
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import Rows
+from mptjax.sparse.pair import solver_model
 
 
-def as_recordings(rig: Rig, readings: Any) -> tuple[tuple[int, ...], Numeric]:
-    """The shape of the frames, and the readings as (recordings, frames, channels)."""
-    array = checked_readings(rig, readings)
-    return array.shape[:-1], array.reshape(-1, *(array.shape[-2:-1] or (1,)), array.shape[-1])
+class Job(NamedTuple):
+    """`readings` (recordings, frames, channels), the `shape` of the user's frames, and a kernel's `block` size."""
 
+    rig: Rig
+    model: Model
+    readings: Numeric
+    shape: tuple[int, ...]
+    block: int
 
-def as_fit(rig: Rig, model: Model, found: Survey, faults: tuple[Fault, ...], rows: Rows, shape: tuple[int, ...]) -> Fit:
-    """`rows` (recordings, frames, ·) as the result for frames of this `shape`."""
-    rows = rows._replace(status=rows.status & ~RIVALLED | flag(found.unfitted[:, None], Status.POOR_FIT))
-    fields = (field if field is None else field.reshape(shape + field.shape[2:]) for field in rows)
-    return Fit(*fields, faults=faults, **findings(rig, model, found, shape))
+    @classmethod
+    def of(cls, rig: Rig, readings: Any) -> "Job":
+        array = checked_readings(rig, readings)
+        shape, model = array.shape[:-1], solver_model(rig, working_dtype(array))
+        recordings = array.reshape(-1, *(shape[-1:] or (1,)), rig.channels)
+        return cls(rig, model, recordings, shape, block_size(math.prod(shape), rig.channels))
 
+    def shaped(self, fields: Any) -> Any:
+        """Leaves (recordings, frames, ·) in the user's shape."""
+        return jax.tree.map(lambda leaf: leaf.reshape(self.shape + leaf.shape[2:]), fields)
 
-def findings(rig: Rig, model: Model, found: Survey, shape: tuple[int, ...]) -> dict[str, Any]:
-    """The `noise` and `background` fields of a result with frames of this `shape`."""
-    batch, frames = shape[:-1], shape[-1] if shape else 1
-    noise = rig.noise
-    if not model.noise_known:
-        levels = found.noise.reshape(*batch, 1, 1, 3) if batch else found.noise[0]
-        pattern = MICROTESLA if noise is None else noise.absolute
-        noise = jax.tree.unflatten(jax.tree.structure(Noise()), [levels[..., 0] * pattern, levels[..., 1]])
-    background = None
-    if rig.background != "none" and (is_traced(found.level) or found.level.any()):
-        field = found.background(frames)
-        background = namespace(field).broadcast_to(field, (len(found.level), frames, 3)).reshape(*shape, 3)
-    return {"noise": noise, "background": background, "unfitted_background": found.unfitted.reshape(batch).copy()}
+    def as_fit(self, conditions: Conditions, rows: Rows) -> Fit:
+        status = rows.status | flag(conditions.unfitted[:, None], Status.POOR_FIT)
+        fields = self.shaped((rows.position, rows.moment, rows.covariance, rows.chi_square, rows.dof, status))
+        return Fit(*fields, **self.findings(conditions))
+
+    def findings(self, conditions: Conditions) -> dict[str, Any]:
+        """The fields of a result that tell of the recording as a whole."""
+        batch, (recordings, frames, _) = self.shape[:-1], self.readings.shape
+        background = None
+        for term in conditions.disturbances:
+            if isinstance(term, Background) and self.rig.background != "none":
+                field = term.amplitudes(When.each_frame(1 if term.is_steady else frames))
+                background = self.shaped(namespace(field).broadcast_to(field, (recordings, frames, 3)))
+        unfitted = conditions.unfitted.reshape(batch).copy()
+        noise, faults = self._noise(conditions), conditions.faults
+        return {"noise": noise, "background": background, "unfitted_background": unfitted, "faults": faults}
+
+    def _noise(self, conditions: Conditions) -> Noise | None:
+        """The rig's own if that was used, or else levels that broadcast against the readings."""
+        model, noise, batch = self.model, self.rig.noise, self.shape[:-1]
+        absolute, relative = (level.reshape((*batch, 1, 1) if batch else ()) for level in conditions.noise[:2])
+        if model.noise_known and (
+            is_traced(model, absolute) or ((absolute == model.stated[0]) & (relative == model.stated[1])).all()
+        ):
+            return noise
+        if noise is not None and noise.absolute.ndim:
+            absolute = absolute * model.unslotted(model.absolute)[:, 0]
+        return jax.tree.unflatten(jax.tree.structure(Noise()), [absolute, relative])

@@ -2,49 +2,51 @@
 
 import dataclasses
 import functools
-import math
+from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
 
-from mptjax.arrays import Numeric, is_traced, namespace, working_dtype
-from mptjax.blocks import block_size, returned_like
-from mptjax.errors import InputError
-from mptjax.faults.screening import screened
+from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.errors import InputError
+from mptjax._runtime.blocks import returned_like
+from mptjax.conditions.clock import Timing, checked_times, timing
+from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.chunks import in_chunks, longest_chunk
-from mptjax.pipelines.recordings import as_recordings, findings
+from mptjax.pipelines.conditions import conditions_of
+from mptjax.pipelines.recordings import Job
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.smooth.anchors import Anchors, from_branches, from_fits
-from mptjax.smooth.branches import near_leaps
+from mptjax.smooth.anchors import Anchors, from_fits
 from mptjax.smooth.outcome import outcome
 from mptjax.smooth.tiling import over_windows
-from mptjax.smooth.timing import Timing, checked_times, timing
-from mptjax.smooth.window import Smoothed, Windows, smooth_block
+from mptjax.smooth.window import Smoothed, Stretches, smooth_block
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.model import Model, model_of
-from mptjax.solve.verdict import is_sparse
-from mptjax.survey.survey import Survey
+from mptjax.solve.frames import Observed
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import Rows
+from mptjax.sparse.anchors import from_branches, reviewed
 
 
 def track(
     rig: Rig,
-    readings: Float[ArrayLike, "... frames channels"],
-    times: Float[ArrayLike, "... frames"],
+    readings: Any,
+    times: Any,
     *,
+    conditions: Conditions | None = None,
     noise: Noise | None = None,
     strength: float | None = None,
     smoothness: tuple[float, float] | None = None,
     max_gap: int = 50,
 ) -> Track:
-    """The trajectory that best explains `readings` (T) taken at `times` (s), with velocities and standard errors.
+    """The trajectory that best explains `readings` (..., frames, channels), in T, taken at `times` (s).
 
-    The noise, the magnet's strength and the smoothness come from the data, unless the rig or these options give them.
-    A long recording is solved in the chunks that `track_file` would use, and each chunk has its own estimates.
+    It has velocities and standard errors. The noise, the magnet's strength and the smoothness come from the data,
+    unless the rig or these options give them. A long recording is solved in the chunks that `track_file` would use,
+    each with its own conditions.
 
     Args:
+        conditions: those of `estimate_conditions`. The recording is then solved in one piece.
         noise: replaces the rig's.
         strength: in A·m²; replaces the rig's.
         smoothness: how far the velocity (m/s) and the angular velocity (rad/s) wander in one second, along each
@@ -53,10 +55,12 @@ def track(
     """
     values = checked_readings(rig, readings)
     times = checked_times(times, values.shape[:-1])
+    if noise is not None and conditions is not None:
+        raise InputError("the conditions hold the noise; state it in the rig that you give to estimate_conditions")
     if noise is not None or strength is not None:
         rig = rig.replace(noise=noise or rig.noise, moment=rig.moment if strength is None else strength)
-    solve = functools.partial(_in_one_piece, rig, smoothness=smoothness, max_gap=max_gap)
-    if values.shape[-2] > longest_chunk(rig.channels) and not is_traced(rig, values, times):
+    solve = functools.partial(_in_one_piece, rig, given=conditions, smoothness=smoothness, max_gap=max_gap)
+    if conditions is None and values.shape[-2] > longest_chunk(rig.channels) and not is_traced(rig, values, times):
         result = in_chunks(solve, np.asarray(values), times)
     else:
         result = solve(values, times)
@@ -64,70 +68,56 @@ def track(
 
 
 def _in_one_piece(
-    rig: Rig, readings: Numeric, times: Numeric, smoothness: tuple[float, float] | None, max_gap: int
+    rig: Rig,
+    readings: Numeric,
+    times: Numeric,
+    given: Conditions | None,
+    smoothness: tuple[float, float] | None,
+    max_gap: int,
 ) -> Track:
-    shape, recordings = as_recordings(rig, readings)
-    model = model_of(rig, working_dtype(recordings))
-    if not is_traced(recordings):
-        recordings = np.asarray(recordings, model.length.dtype)
-    time = timing(times, len(recordings))
-    block = block_size(math.prod(shape), rig.channels)
-    steady = _steady(model, time, smoothness)
-
+    job = Job.of(rig, readings)
+    model, block, time = job.model, job.block, timing(times, len(job.readings))
+    if not is_traced(job.readings):
+        job = job._replace(readings=np.asarray(job.readings, model.dtype))
+    steady, conditions = _steady(model, time, smoothness), conditions_of(job, given, time)
+    observed = conditions.observed(model, job.readings)
+    fits: Rows | None
     with np.errstate(all="ignore"):
-        recordings, found, faults = screened(
-            rig, model, recordings, block, spare=min(4096, 4 * shape[-1]) * (not is_sparse(model))
-        )
-        if is_sparse(model):
-            fits, (anchors, found) = None, from_branches(model, recordings, found, time, block)
+        if model.is_sparse:
+            anchors = from_branches(model, observed, conditions, time, block)
+            smoothed = _smooth(model, observed, conditions, time, anchors, steady)
+            anchors, fits = reviewed(model, observed, time, anchors, smoothed, block)
         else:
-            fits = fit_recordings(model, recordings, found.each_frame(shape[-1]), block)
-            anchors = from_fits(model, fits)
-        smoothed = _smooth(model, recordings, found, time, anchors, steady)
-        if is_sparse(model) and model.volume is None:  # with one, few wrong solutions are left to follow
-            doubtful = anchors.chosen.ambiguous | near_leaps(smoothed.pose[..., :3], time)
-            anchors = anchors._replace(chosen=anchors.chosen._replace(ambiguous=doubtful))
-        if fits is None and not is_traced(smoothed) and (lone := _lone(anchors, smoothed)).any():
-            # With no neighbours to lean on, a frame that the common strength does not suit is best fitted freely.
-            fits = fit_recordings(
-                model, np.where(lone[..., None], recordings, np.nan), found.each_frame(shape[-1]), block
-            )
-            anchors = anchors._replace(present=lone)
-        fields = outcome(model, found, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
-    fields = jax.tree.map(lambda a: a.reshape(shape + a.shape[2:]), fields)
-    return Track(times=None, faults=faults, **fields, **findings(rig, model, found, shape))
+            anchors = from_fits(model, fits := fit_recordings(model, observed, block))
+            smoothed = _smooth(model, observed, conditions, time, anchors, steady)
+        fields = outcome(model, conditions, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
+    return Track(times=np.zeros(0), **job.shaped(fields), **job.findings(conditions))
 
 
 def _steady(model: Model, time: Timing, smoothness: tuple[float, float] | None) -> Numeric:
     """The kicks' variance for each typical interval, (recordings, 1, 2), in the model's units; zero to learn it."""
     if smoothness is None:
-        return np.zeros((len(time.tick), 1, 2), model.length.dtype)
+        return np.zeros((len(time.tick), 1, 2), model.dtype)
     if np.shape(smoothness) != (2,) or not all(0 < value < np.inf for value in smoothness):
         raise InputError(f"smoothness must be two positive numbers, in m/s and rad/s, got {smoothness}")
     xp = namespace(model, time)
     wander = xp.stack([smoothness[0] / model.length, smoothness[1] + 0 * model.length])
-    return xp.clip(wander**2 * time.tick[..., None] ** 3, 1e-18, 1e4).astype(model.length.dtype)
+    return xp.clip(wander**2 * time.tick[..., None] ** 3, 1e-18, 1e4).astype(model.dtype)
 
 
 def _smooth(
-    model: Model, readings: Numeric, found: Survey, time: Timing, anchors: Anchors, steady: Numeric
+    model: Model, observed: Observed, conditions: Conditions, time: Timing, anchors: Anchors, steady: Numeric
 ) -> Smoothed:
-    frames, chosen = readings.shape[1], anchors.chosen
-    intervals, anchored = time.intervals.astype(steady.dtype), chosen.anchored & ~time.bad
-    series = Windows(
-        readings,
-        found.each_frame(frames),
+    chosen, intervals = anchors.chosen, time.intervals.astype(model.dtype)
+    series = Stretches(
+        observed,
+        conditions.model_error[:, None],
         intervals,
         chosen.pose,
         chosen.variance,
-        anchored,
+        chosen.anchored & ~time.bad,
         ~time.bad,
         anchors.strength,
         steady,
     )
-    return over_windows(smooth_block, model, series, frames)
-
-
-def _lone(anchors: Anchors, smoothed: Smoothed) -> Numeric:
-    """The frames that have no use for their neighbours, and that the smoother could not fit."""
-    return smoothed.loose & ~(anchors.chosen.anchored & (smoothed.kept > 4.5) & (smoothed.chi_square < 16))
+    return over_windows(smooth_block, model, series, intervals.shape[1])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.results import Poses
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm
 
-from mptjax.errors import InputError
+from mptjax._core.errors import InputError
 from mptjax.plot.common import axes_or_new
 
 _LABELS = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mptjax.arrays import across_axes, unit
+from mptjax._core.arrays import across_axes, unit
 from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
 from mptjax.results import Poses
 from mptjax.rig.mount import Plane

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from mptjax import metrics
-from mptjax.arrays import unit
-from mptjax.errors import InputError
+from mptjax._core.arrays import unit
+from mptjax._core.errors import InputError
+from mptjax._core.statistics import quantile
 from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
 from mptjax.results import Poses, Status
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.statistics import quantile
 
 POINTS = 2000
 _QUANTITIES = {
@@ -21,7 +21,7 @@ _QUANTITIES = {
 }
 
 
-def _quantity(track: Poses, name: str) -> tuple[np.ndarray, Any]:
+def _quantity(track: Poses, name: str) -> tuple[np.ndarray, tuple[float, str, str]]:
     if name not in _QUANTITIES:
         raise InputError(f"unknown quantity {name!r}; choose from {', '.join(_QUANTITIES)}")
     if (values := getattr(track, "moment" if name == "orientation" else name, None)) is None:

@@ -12,8 +12,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mptjax import flow, plot
+from mptjax._core.errors import InputError
+from mptjax._core.version import VERSION
 from mptjax.batch.summary import Summary
-from mptjax.errors import InputError
 from mptjax.io.atomic import PathLike, atomically
 from mptjax.io.units import in_units
 from mptjax.pipelines.diagnose import diagnose
@@ -22,7 +23,6 @@ from mptjax.report.view import interactive_view
 from mptjax.results import Track
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box, Cylinder
-from mptjax.version import VERSION
 
 WIDE, SQUARE = (10, 2.8), (5, 3.9)
 
@@ -95,7 +95,7 @@ def _grid(track: Track, rig: Rig) -> flow.Grid:
         return flow.cylindrical(rig.volume, (max(cells // 2, 4), 1, cells))
     points = track.position[good[thinned(len(good), 100_000)]]
     # A drum lies on its side, and is seen along its axis.
-    along = np.argmax(abs(rig.volume.axis)) if isinstance(rig.volume, Cylinder) else 1
+    along = np.argmax(np.abs(rig.volume.axis)) if isinstance(rig.volume, Cylinder) else 1
     shape: Any = tuple(np.where(np.arange(3) == along, 1, cells))
     return flow.cartesian(rig.volume or Box(points.min(0) - 1e-4, points.max(0) + 1e-4), shape)
 

@@ -4,6 +4,7 @@ import html
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 
 from mptjax.plot.common import COLOURS, thinned
 from mptjax.plot.space import outline
@@ -14,7 +15,7 @@ from mptjax.rig.rig import Rig
 def interactive_view(track: Track, rig: Rig) -> str:
     """An HTML fragment that holds plotly.js itself, so that it needs no network."""
 
-    def trace(points: np.ndarray, **style: object) -> go.Scatter3d:
+    def trace(points: ArrayLike, **style: object) -> go.Scatter3d:
         return go.Scatter3d(**dict(zip("xyz", 1e3 * np.asarray(points, np.float32).T, strict=True)), **style)
 
     shown, timed = thinned(len(track.status), 20_000), np.isfinite(track.times).any()

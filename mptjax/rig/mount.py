@@ -4,9 +4,9 @@ from typing import Any
 
 import equinox as eqx
 
-from mptjax.arrays import Numeric
-from mptjax.checks import as_direction, checked
-from mptjax.errors import InputError
+from mptjax._core.arrays import Numeric, Scalar
+from mptjax._core.checks import as_direction, checked
+from mptjax._core.errors import InputError
 from mptjax.rig.volume import Box, Cylinder, Volume
 
 
@@ -25,7 +25,7 @@ class Plane(eqx.Module):
         self.normal = as_direction(normal, "plane normal")
         self.size = checked(size, "plane size", (2,), positive=True)
 
-    def rescaled(self, origin: Numeric, length: Numeric) -> "Plane":
+    def rescaled(self, origin: Numeric, length: Scalar) -> "Plane":
         """The same plane in the coordinates (x − origin)/length."""
         return Plane((self.centre - origin) / length, self.normal, self.size / length)
 

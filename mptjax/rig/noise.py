@@ -5,9 +5,9 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from mptjax.arrays import Numeric, is_traced
-from mptjax.checks import as_floats, brief
-from mptjax.errors import InputError
+from mptjax._core.arrays import Numeric, is_traced
+from mptjax._core.checks import as_floats, brief
+from mptjax._core.errors import InputError
 
 
 def noise_variance(absolute: Numeric, relative: Numeric, readings: Numeric) -> Numeric:

@@ -1,5 +1,6 @@
 """The rig: what each channel reads for a given magnet."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,32 +9,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, is_traced, namespace
-from mptjax.checks import as_floats, as_vectors, brief, checked
-from mptjax.errors import InputError
-from mptjax.physics.dipole import dipole_field
+from mptjax._core.arrays import Numeric, as_precision, is_traced, namespace, working_dtype
+from mptjax._core.checks import as_floats, as_poses, as_vectors, brief, checked
+from mptjax._core.errors import InputError
+from mptjax._runtime.memory import remembered
+from mptjax.rig.conventions import FileConventions
+from mptjax.rig.instrument import MICROTESLA, Instrument
 from mptjax.rig.mount import Mount
 from mptjax.rig.noise import Noise
 from mptjax.rig.volume import Volume
+from mptjax.sources.dipole import Dipole
+from mptjax.sources.source import Source, check_finite
 
 MAX_SENSORS = 4096
 BACKGROUNDS = ("auto", "none", "constant", "drifting")
-
-
-class FileConventions(eqx.Module):
-    """How a rig's files are written. The numerics never look at this.
-
-    `count` is the field of one count in `field_unit`, and `columns` pairs sensor names with their columns' names.
-    """
-
-    length_unit: str = eqx.field(static=True, default="m")
-    field_unit: str = eqx.field(static=True, default="T")
-    count: float | None = eqx.field(static=True, default=None)
-    time_column: str | None = eqx.field(static=True, default=None)
-    time_unit: str | None = eqx.field(static=True, default=None)
-    columns: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True, default=())
 
 
 class Rig(eqx.Module):
@@ -48,6 +39,8 @@ class Rig(eqx.Module):
         volume: where the magnet can be.
         noise: estimated from the readings if `None`.
         moment: the magnet's strength in A·m², if it is known.
+        source: the magnet's field. `None` is a point, unless a recording shows that the magnet has a shape.
+        delay: in s, how long after a frame's time each sensor, or each channel, is read. Fitted if `None`.
         background: "auto", "none", "constant" (one uniform field a recording) or "drifting".
         mount: where `optimise_layout` may put the sensors.
     """
@@ -59,6 +52,8 @@ class Rig(eqx.Module):
     volume: Volume | None
     noise: Noise | None
     moment: Numeric | None
+    source: Source | None
+    delay: Numeric | None
     mount: Mount | None
     conventions: FileConventions
     counts: tuple[int, ...] = eqx.field(static=True)
@@ -76,6 +71,8 @@ class Rig(eqx.Module):
         volume: Volume | None = None,
         noise: Noise | None = None,
         moment: Any = None,
+        source: Source | None = None,
+        delay: Any = None,
         names: Sequence[str] | None = None,
         background: str = "auto",
         mount: Mount | None = None,
@@ -95,7 +92,12 @@ class Rig(eqx.Module):
         self.moment = None if moment is None else checked(moment, "the magnet's strength", (), positive=True)
         self.names = tuple(f"s{i}" for i in np.arange(1, sensors + 1)) if names is None else tuple(names)
         self.volume, self.noise, self.background, self.mount = volume, noise, background, mount
-        self.conventions = conventions or FileConventions()
+        self.source, self.conventions = source, conventions or FileConventions()
+        if delay is not None:
+            delay = as_floats(delay, "delay")
+            delay = delay[self.sensor_of_channel] if delay.shape == (sensors,) else delay
+            delay = checked(_each_channel(delay, "delay", self.channels), "delay", (self.channels,))
+        self.delay = delay
 
     def __check_init__(self) -> None:
         if len(self.names) != self.sensors:
@@ -105,7 +107,7 @@ class Rig(eqx.Module):
             raise InputError(f"{uses} sensors are named {name!r}")
         if self.background not in BACKGROUNDS:
             raise InputError(f"background must be one of {', '.join(BACKGROUNDS)}, got {self.background!r}")
-        for value, kind in ((self.volume, Volume), (self.noise, Noise), (self.mount, Mount)):
+        for value, kind in ((self.volume, Volume), (self.noise, Noise), (self.mount, Mount), (self.source, Source)):
             if not isinstance(value, kind | None):
                 raise InputError(f"expected a {kind.__name__} or None, got {type(value).__name__}")
         if self.noise is not None:
@@ -130,6 +132,10 @@ class Rig(eqx.Module):
         """The rig with only these sensors, by index, under their own or new `names`."""
         keep = np.asarray(sensors)
         rows = np.concatenate([np.flatnonzero(self.sensor_of_channel == sensor) for sensor in keep])
+        names = list(names or [self.names[i] for i in keep])
+        given = dict(self.conventions.columns)
+        # A sensor that is taken twice keeps its columns only once.
+        columns = [(name, given.pop(self.names[i], ())) for name, i in zip(names, keep, strict=False)]
         return self.replace(
             positions=self.positions[keep],
             axes=self.axes[rows],
@@ -137,7 +143,9 @@ class Rig(eqx.Module):
             range=self.range[rows],
             noise=jax.tree.map(lambda level: level[rows] if level.ndim else level, self.noise),
             counts=[self.counts[i] for i in keep],
-            names=names or [self.names[i] for i in keep],
+            delay=None if self.delay is None else self.delay[rows],
+            names=names,
+            conventions=dataclasses.replace(self.conventions, columns=tuple(pair for pair in columns if pair[1])),
         )
 
     @property
@@ -168,17 +176,34 @@ class Rig(eqx.Module):
         squares = np.add.reduceat(values**2, np.cumsum((0, *self.counts[:-1])), -1)
         return np.sqrt(squares)[..., self.sensor_of_channel]
 
-    def measure(
-        self, position: Float[ArrayLike, "... 3"], moment: Float[ArrayLike, "... 3"]
-    ) -> Float[Array, "... channels"]:
-        """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), without noise or clipping."""
-        field = dipole_field(position, moment, self.positions)[..., self.sensor_of_channel, :]
-        return jnp.sum(field * self.axes, -1) + self.offset
+    def instrument(self, dtype: Any) -> Instrument:
+        """The sensors and the source, in the units and the layout of the numerics."""
+        return remembered(_instrument, self, dtype)
+
+    def measure(self, position: Any, moment: Any) -> Float[Array, "... channels"]:
+        """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), (..., 3), with no noise or clipping."""
+        x, m, _ = as_poses(position, moment)
+        instrument = self.instrument(np.result_type(working_dtype(x), working_dtype(m), working_dtype(self.positions)))
+        return _measured(instrument, self.offset, x - instrument.origin, m)
 
     def __repr__(self) -> str:
-        known = {"volume": self.volume, "noise": self.noise, "moment": self.moment}
+        known = {"volume": self.volume, "noise": self.noise, "moment": self.moment, "source": self.source}
         details = "".join(f", {name}={brief(value)}" for name, value in known.items() if value is not None)
         return f"Rig({self.sensors} sensors, {self.channels} channels{details})"
+
+
+def _instrument(rig: Rig, dtype: Any) -> Instrument:
+    instrument = Instrument.of(rig.positions, rig.axes, rig.counts, rig.source or Dipole())
+    if rig.source is not None and not is_traced(rig):
+        check_finite(rig.source, float(instrument.length), float(rig.moment or instrument.moment_unit))
+    return as_precision(instrument, dtype, jnp if is_traced(rig) else np)
+
+
+@jax.jit
+def _measured(instrument: Instrument, offset: Array, position: Array, moment: Array) -> Numeric:
+    poses = jnp.concatenate(jnp.broadcast_arrays(position / instrument.length, moment / instrument.moment_unit), -1)
+    signal = instrument.unslotted(instrument.read(poses.reshape(-1, poses.shape[-1]).T, MICROTESLA).value)
+    return signal.T.reshape(*poses.shape[:-1], instrument.channels) + offset
 
 
 def check_rig(rig: Any) -> None:

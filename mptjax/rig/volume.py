@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, across_axes, is_traced, norm, unit
-from mptjax.checks import as_direction, brief, checked
-from mptjax.errors import InputError
+from mptjax._core.arrays import Numeric, Scalar, across_axes, is_traced, namespace, norm, unit
+from mptjax._core.checks import as_direction, brief, checked
+from mptjax._core.errors import InputError
 
 
 class Volume(eqx.Module):
@@ -44,14 +44,14 @@ class Volume(eqx.Module):
         """The normals of the walls crossed by a point `overshoot` beyond the region; zero for the others."""
 
     @abc.abstractmethod
-    def rescaled(self, origin: Numeric, length: Numeric) -> "Volume":
+    def rescaled(self, origin: Numeric, length: Scalar) -> "Volume":
         """The same region in the coordinates (x − origin)/length."""
 
     def distance(self, points: Float[Numeric, "... 3"]) -> Float[Numeric, "..."]:
         """How far each point is from the region; zero inside."""
         return norm(points - self.nearest(points))
 
-    def contains(self, points: Float[Numeric, "... 3"]) -> Array:
+    def contains(self, points: Float[Numeric, "... 3"]) -> Numeric:
         """Whether each point is inside or on the surface."""
         return self.depth(points) >= 0
 
@@ -79,19 +79,19 @@ class Box(Volume):
     def half_extent(self) -> Numeric:
         return (self.high - self.low) / 2
 
-    def place(self, fractions: Numeric) -> Array:
+    def place(self, fractions: Numeric) -> Numeric:
         return self.low + fractions * (self.high - self.low)
 
-    def nearest(self, points: Numeric) -> Array:
+    def nearest(self, points: Numeric) -> Numeric:
         return jnp.clip(points, self.low, self.high)
 
-    def depth(self, points: Numeric) -> Array:
+    def depth(self, points: Numeric) -> Numeric:
         return jnp.minimum(points - self.low, self.high - points).min(-1)
 
-    def wall_normals(self, overshoot: Numeric) -> Array:
+    def wall_normals(self, overshoot: Numeric) -> Numeric:
         return jnp.diag(jnp.sign(overshoot))
 
-    def rescaled(self, origin: Numeric, length: Numeric) -> "Box":
+    def rescaled(self, origin: Numeric, length: Scalar) -> "Box":
         return jax.tree.map(lambda corner: (corner - origin) / length, self)
 
     def __repr__(self) -> str:
@@ -118,7 +118,7 @@ class Cylinder(Volume):
 
     @property
     def half_extent(self) -> Numeric:
-        return abs(self.axis) * self.height / 2 + self.radius * abs(1 - self.axis**2) ** 0.5
+        return namespace(self).abs(self.axis) * self.height / 2 + self.radius * (1 - self.axis**2).clip(0) ** 0.5
 
     def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Numeric, "... 3"]:
         """The point with these cylindrical coordinates."""
@@ -131,27 +131,27 @@ class Cylinder(Volume):
         height = jnp.sum((points - self.base) * self.axis, -1)
         return points - self.base - height[..., None] * self.axis, height
 
-    def place(self, fractions: Numeric) -> Array:
+    def place(self, fractions: Numeric) -> Numeric:
         area, turn, rise = jnp.moveaxis(fractions, -1, 0)
         return self.point(self.radius * jnp.sqrt(area), 2 * jnp.pi * turn, self.height * rise)
 
-    def nearest(self, points: Numeric) -> Array:
+    def nearest(self, points: Numeric) -> Numeric:
         across, height = self.split(points)
         beyond_wall = 1 - self.radius / jnp.maximum(norm(across), self.radius)
         beyond_end = height - jnp.clip(height, 0, self.height)
         return points - beyond_wall[..., None] * across - beyond_end[..., None] * self.axis
 
-    def depth(self, points: Numeric) -> Array:
+    def depth(self, points: Numeric) -> Numeric:
         across, height = self.split(points)
         return jnp.minimum(self.radius - norm(across), jnp.minimum(height, self.height - height))
 
-    def wall_normals(self, overshoot: Numeric) -> Array:
+    def wall_normals(self, overshoot: Numeric) -> Numeric:
         along = self.axis * jnp.sum(overshoot * self.axis)
         parts = jnp.stack([along, overshoot - along])
         # On a tilted cylinder, rounding leaves a trace of each part in the other.
         return unit(parts) * (norm(parts) > 1e-2 * norm(overshoot))[:, None]
 
-    def rescaled(self, origin: Numeric, length: Numeric) -> "Cylinder":
+    def rescaled(self, origin: Numeric, length: Scalar) -> "Cylinder":
         scaled = [(self.base - origin) / length, self.axis, self.radius / length, self.height / length]
         return jax.tree.unflatten(jax.tree.structure(self), scaled)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import norm, unit
+from mptjax._core.arrays import norm, unit
 from mptjax.rig.volume import Volume
 
 
@@ -45,7 +45,7 @@ def trajectory(
         overshoot = free - volume.nearest(free)
         outward = volume.wall_normals(overshoot)
         velocity -= 2 * jnp.sum(outward * jnp.sum(outward * velocity, -1, keepdims=True), 0)
-        position = volume.nearest(free - 2 * overshoot)
+        position = jnp.asarray(volume.nearest(free - 2 * overshoot))
         return (position, unit(rotate(direction, interval * spin)), jnp.stack([velocity, spin])), now
 
     start = (volume.sample(start_key, ()), unit(jax.random.normal(direction_key, (3,))), draws[0])

@@ -1,5 +1,6 @@
 """Seeded recordings with known truth."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, unit
-from mptjax.checks import check_rate
-from mptjax.errors import InputError
+from mptjax._core.arrays import Numeric, unit
+from mptjax._core.checks import check_rate
+from mptjax._core.errors import InputError
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box, Volume
 from mptjax.simulation.motion import Motion, trajectory
+from mptjax.sources.source import closed
 
 SPLITS = {"train": (1_000_001, 1800), "test": (1_000_002, 200)}
 """The seed and the number of trajectories of each scenario's standard sets."""
@@ -42,7 +44,7 @@ def add_noise(key: Array, rig: Rig, clean: Float[Array, "... channels"]) -> Floa
     return jnp.clip(clean, -rig.range, rig.range)
 
 
-def random_poses(key: Array, volume: Volume, strength: Numeric, count: int) -> tuple[Array, Array]:
+def random_poses(key: Array, volume: Volume, strength: Any, count: int) -> tuple[Numeric, Numeric]:
     """Positions uniform in `volume`, and moments of the given `strength` with uniform directions."""
     position_key, direction_key = jax.random.split(key)
     return volume.sample(position_key, (count,)), strength * unit(jax.random.normal(direction_key, (count, 3)))
@@ -74,7 +76,9 @@ class Scenario(eqx.Module):
         if frames < 1 or (recordings is not None and recordings < 1):
             raise InputError(f"need at least one frame and one recording, got {frames} and {recordings}")
         keys = jax.random.split(jax.random.key(seed), recordings or 1)
-        arrays = _record(self, keys, frames)
+        self.rig.instrument(np.float32)  # refuses a faulty source, which a trace could not
+        rig = self.rig if self.rig.source is None else self.rig.replace(source=closed(self.rig.source))
+        arrays = _record(dataclasses.replace(self, rig=rig), keys, frames)
         return Simulation(np.arange(frames) / self.rate, *(a if recordings else a[0] for a in arrays))
 
     def split(self, name: str) -> Simulation:
@@ -86,8 +90,8 @@ class Scenario(eqx.Module):
 
 
 @functools.partial(jax.jit, static_argnames="frames")
-def _record(setup: Scenario, keys: Array, frames: int) -> tuple[Array, ...]:
-    def one(key: Array) -> tuple[Array, ...]:
+def _record(setup: Scenario, keys: Array, frames: int) -> tuple[Numeric, ...]:
+    def one(key: Array) -> tuple[Numeric, ...]:
         motion_key, noise_key = jax.random.split(key)
         position, direction, *rates = trajectory(motion_key, setup.walls, setup.motion, frames, 1 / setup.rate)
         moment = setup.strength * direction

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mptjax.arrays import normalised
-from mptjax.lanes import total
-from mptjax.series import filled
+from mptjax._core.arrays import normalised
+from mptjax._core.lanes import total
+from mptjax._core.series import filled
 from mptjax.smooth.path import Path, shifted
 from mptjax.smooth.prior import typical
-from mptjax.solve.model import ANYWHERE
+from mptjax.solve.frames import ANYWHERE
 
 BLURRED = 0.04
 """The standard error, in rig sizes, up to which the fit of a single frame is always close to linear."""

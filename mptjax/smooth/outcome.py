@@ -8,21 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mptjax.arrays import Numeric, namespace
-from mptjax.blocks import frame_by_frame, map_blocks
-from mptjax.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.arrays import Numeric, Scalar, namespace
+from mptjax._core.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.series import neighbours
+from mptjax._core.statistics import chi_square_quantile
+from mptjax._runtime.blocks import frame_by_frame, map_blocks
+from mptjax._runtime.kernels import Kernel
+from mptjax.conditions.clock import Timing
+from mptjax.conditions.conditions import Conditions
 from mptjax.results import Status, flag
-from mptjax.series import neighbours
 from mptjax.smooth.anchors import Anchors
-from mptjax.smooth.timing import Timing
+from mptjax.smooth.path import COORDINATES
 from mptjax.smooth.window import Smoothed
 from mptjax.solve.model import Model
-from mptjax.solve.verdict import RIVALLED, WALL, WIDE, Rows, outside
-from mptjax.statistics import chi_square_quantile
-from mptjax.survey.survey import Survey
+from mptjax.solve.verdict import WALL, WIDE, Rows, outside
 
 BRIDGE = 0.25
 """The largest standard error, in rig sizes, at which a bridged pose still says anything."""
+FED = 0.6
+"""The share of its channels that a frame must keep, after spikes, to count as measured."""
+POOR = 4.5
+"""How rare, in deviations, a chi-square must be to fail. It is above that of one frame, as a path also lags a turn."""
+UNSETTLED = 3.0
+"""The last pass may move a frame by this many standard errors."""
 
 
 class _Context(NamedTuple):
@@ -42,7 +50,7 @@ class _Context(NamedTuple):
 
 def outcome(
     model: Model,
-    found: Survey,
+    conditions: Conditions,
     time: Timing,
     anchors: Anchors,
     smoothed: Smoothed,
@@ -61,8 +69,8 @@ def outcome(
         anchors.present,
         anchors.chosen.ambiguous,
         time.bad,
-        found.unfitted[:, None],
-        found.noise[:, 2:],
+        conditions.unfitted[:, None],
+        conditions.noise.tolerance[:, None],
         anchors.strength,
         xp.where((~time.bad).sum(-1, keepdims=True) > 1, time.tick, np.nan).astype(anchors.strength.dtype),
         np.full((1, 1), imposed),
@@ -70,24 +78,24 @@ def outcome(
     return frame_by_frame(functools.partial(map_blocks, _block, model, size=block), (smoothed, fits, context))
 
 
-@jax.jit
+@Kernel
 def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Array) -> dict[str, Array]:
     return map_tiles(lambda part: _decide(model, *part), rows, tile_size(len(rows[0].kept), 1), count)
 
 
-def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Context) -> dict[str, Array]:
-    position, covariance = smoothed.pose[:, :3].T, smoothed.covariance[:, :3, :3].transpose(1, 2, 0)
+def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Context) -> dict[str, Numeric]:
+    position, covariance = jnp.transpose(smoothed.pose[:, :3]), jnp.moveaxis(smoothed.covariance[:, :3, :3], 0, -1)
     spread = position_variance(covariance)
-    fed = (smoothed.kept > 4.5) & (smoothed.kept > 0.6 * smoothed.used)
-    fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, 4.5)
-    contested = jnp.array(False) if fits is None else fits.status & RIVALLED > 0
+    fed = smoothed.fixes_a_pose & (smoothed.kept > FED * smoothed.used)
+    fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, POOR)
+    contested = jnp.array(False) if fits is None else fits.rivalled
     held = context.enclosed | (context.near & ~contested)
     measured = held & fed & fitting
     bridged = ~measured & context.enclosed & (spread < BRIDGE**2)
     status = (
-        flag(~measured & (~fed | (smoothed.used < 5)) & ~context.bad_time, Status.INTERPOLATED)
-        | flag(~measured & (smoothed.used >= 5), Status.POOR_FIT)
-        | flag(~(smoothed.unsettled < 9), Status.NOT_CONVERGED)
+        flag(~measured & (~fed | (smoothed.used < COORDINATES)) & ~context.bad_time, Status.INTERPOLATED)
+        | flag(~measured & (smoothed.used >= COORDINATES), Status.POOR_FIT)
+        | flag(~(smoothed.unsettled < UNSETTLED**2), Status.NOT_CONVERGED)
         | flag(
             context.ambiguous | (measured & ~(spread < (WIDE * model.nearest_sensor(position)) ** 2)), Status.AMBIGUOUS
         )
@@ -102,21 +110,24 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
         smoothed.chi_square,
         jnp.round(smoothed.kept).astype(jnp.int32),
         status,
+        jnp.zeros_like(fed),
     )
     shown, moving = measured | bridged, (measured | bridged) & ~context.bad_time
-    reason = jnp.where(smoothed.used < 5, int(Status.TOO_FEW_CHANNELS), int(Status.POOR_FIT)) * ~context.bad_time
+    reason = (
+        jnp.where(smoothed.used < COORDINATES, int(Status.TOO_FEW_CHANNELS), int(Status.POOR_FIT)) * ~context.bad_time
+    )
     if fits is not None:
         alone = (
             context.present
             & jnp.isfinite(fits.chi_square)
             & (smoothed.loose | (~measured & (~bridged | ((fits.status == 0) & ~context.imposed))))
         )
-        own = jax.tree.map(lambda a, b: _where(alone, a, b), fits._replace(status=fits.status & ~RIVALLED), own)
+        own = jax.tree.map(lambda a, b: _where(alone, a, b), fits, own)
         shown, moving = shown | alone, moving & (measured | ~alone)
-        reason = jnp.where((fits.status > 0) & jnp.isfinite(fits.chi_square), fits.status & ~RIVALLED, reason)
+        reason = jnp.where((fits.status > 0) & jnp.isfinite(fits.chi_square), fits.status, reason)
 
     status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
-    fields = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}
+    fields: dict[str, Numeric] = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}
     fields |= {"dof": own.dof * shown, "status": status | flag(context.unfitted, Status.POOR_FIT)}
     moving &= jnp.isfinite(context.tick)
     per_second = jnp.repeat(jnp.stack([model.length, 1]), 3) / jnp.where(moving, context.tick, 1)[:, None]
@@ -126,5 +137,5 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     return fields
 
 
-def _where(condition: Array, first: Array, second: Numeric) -> Array:
+def _where(condition: Numeric, first: Numeric, second: Scalar) -> Array:
     return jnp.where(condition.reshape(-1, *[1] * (first.ndim - 1)), first, second)

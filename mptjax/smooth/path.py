@@ -6,10 +6,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import cross, dot, normalised, perpendiculars
-from mptjax.lanes import stored
+from mptjax._core.arrays import cross, dot, normalised, perpendiculars
+from mptjax._core.lanes import stored
+from mptjax.sources.source import Source
 
-Path = Float[Array, "6 frames lanes"]
+COORDINATES = Source.unknowns - 1
+"""The numbers that fix a pose along a path, whose strength is one for all frames."""
+
+Path = Float[Array, "pose frames lanes"]
 """Position, then unit direction."""
 
 
@@ -51,7 +55,7 @@ def rates(path: Path, intervals: Float[Array, "frames lanes"]) -> Rates:
     return Rates(tangents, velocity, velocity - shifted(velocity, -1))
 
 
-def moved(path: Path, tangents: Array, step: Float[Array, "5 frames lanes"]) -> Path:
+def moved(path: Path, tangents: Array, step: Float[Array, "coordinates frames lanes"]) -> Path:
     """`path` after a `step` in its five coordinates."""
     turned = normalised(path[3:] + step[3] * tangents[0] + step[4] * tangents[1])
     return jnp.concatenate([path[:3] + step[:3], turned])

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.lanes import diagonal, identity, product, stored, sweep, total, whiten
+from mptjax._core.lanes import diagonal, identity, product, stored, sweep, total, whiten
 
 
 class Posterior(NamedTuple):

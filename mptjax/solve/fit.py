@@ -7,81 +7,71 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
 
-from mptjax.arrays import Numeric, is_traced
-from mptjax.blocks import frame_by_frame, map_blocks, redo_rows, repeat_while
-from mptjax.devices import on_cpu
+from mptjax._core.arrays import is_traced, repeat_while
+from mptjax._core.backend import on_cpu
+from mptjax._core.lanes import identity
+from mptjax._runtime.blocks import frame_by_frame, map_blocks, redo_rows
+from mptjax._runtime.memory import on_device
+from mptjax.solve.frames import Observed, from_si, prepare
 from mptjax.solve.implicit import stationary
-from mptjax.solve.model import Conditions, Model, from_si, prepare
+from mptjax.solve.model import Model
 from mptjax.solve.newton import normal_equations, solved
-from mptjax.solve.quick import quick_block
+from mptjax.solve.quick import TRUE_STEPS, quick_block
 from mptjax.solve.search import search_block
-from mptjax.solve.verdict import Rows, is_sparse, report
+from mptjax.solve.verdict import Rows, report
 
-ATTEMPTS = 4
+SEARCH_BLOCK = 1024
+"""The rows of a block in which every frame is searched."""
 
 
-def fit_recordings(
-    model: Model,
-    readings: Float[Numeric, "recordings frames channels"],
-    conditions: Conditions,
-    size: int,
-    thorough: bool = True,
-) -> Rows:
-    """Fit every frame, in blocks of `size`. Derivatives are implicit: no iteration is differentiated.
+def fit_recordings(model: Model, observed: Observed, size: int, thorough: bool = True) -> Rows:
+    """Fit every frame, (recordings, frames), in blocks of `size`. Derivatives are implicit, not those of the steps.
 
     Unless `thorough`, frames that the quick attempts leave doubtful are not searched further.
     """
-    fit = _differentiable if is_traced(model, readings, conditions) else _fit
-    return frame_by_frame(lambda rows: fit(model, rows, size, thorough), (readings, conditions))
+    fit = _differentiable if is_traced(model, observed) else _fit
+    return frame_by_frame(lambda rows: fit(model, rows, size, thorough), observed)
 
 
-def _fit(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool, traced: bool = False) -> Rows:
-    if is_sparse(model):
-        return map_blocks(search_block, model, rows, min(size, 1024))
+def _fit(model: Model, rows: Observed, size: int, thorough: bool, traced: bool = False) -> Rows:
+    if model.is_sparse:
+        return map_blocks(search_block, model, rows, min(size, SEARCH_BLOCK))
 
     def attempt(state: tuple[Any, Any]) -> tuple[Any, Any]:
-        number, found = state
-        return number + 1, redo_rows(quick_block, (model, number), rows, size, found[1], found)
+        number, (_, retry, _) = state
+        return number + 1, redo_rows(quick_block, (model, number), rows, size, retry, state[1])
 
     if traced:
         # Starting from blank results, all marked to be tried, puts one copy of the solver in the trace and not two.
         shapes = jax.eval_shape(lambda: map_blocks(quick_block, (model, np.int32(0)), rows, size))
         state = (np.int32(0), jax.tree.map(lambda a: jnp.ones(a.shape, a.dtype), shapes))
     else:
-        results, _, doubtful = found = map_blocks(quick_block, _first_attempt(model), rows, size)
+        results, _, doubtful = first = map_blocks(quick_block, on_device(model, np.int32(0)), rows, size)
         if not doubtful.any():
             return results
-        state = (np.int32(1), found)
-    _, (results, _, doubtful) = repeat_while(lambda s: (s[0] < ATTEMPTS) & s[1][1].any(), attempt, state, traced)
+        state = (np.int32(1), first)
+    _, (results, _, doubtful) = repeat_while(lambda s: (s[0] < len(TRUE_STEPS)) & s[1][1].any(), attempt, state, traced)
     if not thorough:
         return results
     return redo_rows(search_block, model, rows, min(size, 256 if on_cpu() else 4096), doubtful, results)
 
 
-@functools.lru_cache(32)
-def _first_attempt(model: Model) -> tuple[Model, Array]:
-    """Kept on the device, because sending it there takes a sixth of a call on one frame."""
-    with jax.core.eval_context():
-        return jax.device_put((model, np.int32(0)))
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _differentiable(model: Model, rows: tuple[Array, Conditions], size: int, thorough: bool) -> Rows:
+def _differentiable(model: Model, rows: Observed, size: int, thorough: bool) -> Rows:
     return _fit(model, rows, size, thorough, is_traced(model, rows))
 
 
 @_differentiable.defjvp
 def _derivative(size: int, thorough: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Rows, Rows]:
-    found = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough))
-    return found, jax.jvp(lambda model, rows: _at_minimum(model, rows, found), primals, tangents)[1]
+    fits = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough))
+    return fits, jax.jvp(lambda model, rows: _at_minimum(model, rows, fits), primals, tangents)[1]
 
 
 @jax.jit
-def _at_minimum(model: Model, rows: tuple[Array, Conditions], found: Rows) -> Rows:
-    frames = prepare(model, *rows)
-    pose = stationary(model, frames, lax.stop_gradient(from_si(model, frames, found.position, found.moment)))
+def _at_minimum(model: Model, rows: Observed, fits: Rows) -> Rows:
+    frames = prepare(model, rows)
+    pose = stationary(model, frames, lax.stop_gradient(from_si(model, frames, fits.position, fits.moment)))
     normal = normal_equations(model, frames, pose)
-    normal = jnp.where(frames.used < model.unknowns, jnp.eye(7, dtype=pose.dtype)[..., None], normal)
-    return report(model, frames, solved(frames, pose, normal), found.status)
+    normal = jnp.where(frames.used < model.unknowns, identity(len(normal), normal), normal)
+    return report(model, frames, solved(frames, pose, normal), fits.status)

@@ -1,25 +1,36 @@
-"""Least squares on the field equations, for a pose (6, lanes): position, then moment."""
+"""Least squares on the field equations, for the pose of each frame."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot, normalised
-from mptjax.lanes import gram, identity, stored, sweep, total
-from mptjax.physics.dipole import response
-from mptjax.solve.model import Frames, Model
+from mptjax._core.arrays import TINY, dot, normalised
+from mptjax._core.lanes import diagonal, gram, identity, outer, stored, sweep, total
+from mptjax._core.least_squares import Damping, Minimum, Problem, minimise
+from mptjax.solve.frames import Frames
+from mptjax.solve.model import Model
 
-Pose = Float[Array, "6 lanes"]
+LAST_GAIN = {"float32": 0.1, "float64": 1e-8}
+"""The gain in chi-square below which a step is the last: it moves the pose 0.3 or 10⁻⁴ standard errors."""
+LANDING = 5e-4
+"""The squared error, in standard errors, that a last step may leave."""
+REACH = 0.5
+"""The share of the way to the nearest sensor that one step may go. The field is far from linear beyond that."""
+
+Poses = Float[Array, "pose lanes"]
+Normal = Float[Array, "pose+1 pose+1 lanes"]
+"""[[JᵀJ, Jᵀr], [rᵀJ, χ²]]."""
 
 
 class Solution(NamedTuple):
     """A pose, and from the normal equations there: covariance, Newton step, and chi-square before and after it."""
 
-    pose: Pose
-    covariance: Float[Array, "6 6 lanes"]
-    step: Pose
+    pose: Array
+    covariance: Array
+    step: Array
     chi_square: Array
     remaining: Array
 
@@ -28,29 +39,24 @@ class Solution(NamedTuple):
         return self.chi_square - self.remaining
 
 
-def tolerance(dtype: Any) -> float:
-    """The gain in chi-square below which a step is the last: it moves the pose 0.3 or 10⁻⁴ standard errors."""
-    return 0.1 if dtype == jnp.float32 else 1e-8
-
-
 def lands(model: Model, solution: Solution) -> Array:
     """Whether the solution's step is short enough to end within a small part of a standard error of the minimum.
 
     A Gauss-Newton step leaves about its length squared, over the distance to the nearest sensor.
     """
     reach = dot(solution.step[:3], solution.step[:3]) / model.nearest_sensor(solution.pose[:3]) ** 2
-    return (solution.gain < 0.5 * solution.remaining) & (solution.gain * reach < 5e-4)
+    return (2 * solution.gain < solution.remaining) & (solution.gain * reach < LANDING)
 
 
 class Linearised(NamedTuple):
-    """The weighted Jacobian's rows for the position and for the moment, and the weighted residual."""
+    """The weighted Jacobian's rows for the position and the moment, and the weighted residual: (·, slots, lanes)."""
 
-    by_position: Float[Array, "3 channels lanes"]
-    by_moment: Float[Array, "3 channels lanes"]
-    residual: Float[Array, "1 channels lanes"]
+    by_position: Array
+    by_moment: Array
+    residual: Array
 
     @property
-    def jacobian(self) -> Float[Array, "6 channels lanes"]:
+    def jacobian(self) -> Float[Array, "pose slots lanes"]:
         return jnp.concatenate([self.by_position, self.by_moment])
 
     @property
@@ -58,78 +64,71 @@ class Linearised(NamedTuple):
         return total(self.residual[0] ** 2)
 
 
-def linearised(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Linearised:
+def with_source(model: Model, frames: Frames) -> Model:
+    """`model` with the frames' own source, if they have one."""
+    return model if frames.source is None else dataclasses.replace(model, source=frames.source)
+
+
+def linearised(model: Model, frames: Frames, pose: Poses, hold: Any = True) -> Linearised:
     """The field equations at `pose`. With a known strength and `hold`, the moment can only turn."""
-    position, moment = pose[:3, None, None], pose[3:, None, None]
-    predicted, by_position, by_moment = response(model.sensors - position, moment, model.axes, frames.weights)
+    predicted, by_position, by_moment = with_source(model, frames).read(pose, frames.weights, frames.scale)
     if frames.strength is not None:
-        by_moment -= hold * moment * (predicted / (dot(moment, moment) + 1e-30))
+        moment = pose[3:, None, None]
+        by_moment -= hold * moment * (dot(by_moment, moment) / (dot(moment, moment) + TINY))
     blocks = stored((by_position, by_moment, (frames.values * frames.weights - predicted)[None]))
     return Linearised(*(block.reshape(len(block), -1, pose.shape[-1]) for block in blocks))
 
 
-def pinned(normal: Array, frames: Frames, pose: Pose, hold: Any = True) -> tuple[Array, Array]:
-    """`normal` made regular along a held strength, and what that adds to the 6 × 6 covariance."""
+def pinned(normal: Array, frames: Frames, pose: Poses, hold: Any = True) -> tuple[Array, Array]:
+    """`normal` made regular along a held strength, and what that adds to the pose's covariance."""
+    size = len(pose)
     if frames.strength is None:
-        return normal, jnp.zeros((6, 6, 1), normal.dtype)
-    radial = jnp.pad(hold * normalised(pose[3:]), ((3, len(normal) - 6), (0, 0)))
-    stiffness = normal[3, 3] + normal[4, 4] + normal[5, 5] + 1e-10
-    outer = radial[:, None] * radial
-    return normal + stiffness * outer, outer[:6, :6] / stiffness
+        return normal, jnp.zeros((size, size, 1), normal.dtype)
+    radial = outer(jnp.pad(hold * normalised(pose[3:]), ((3, len(normal) - size), (0, 0))))
+    stiffness = total(diagonal(normal)[3:size]) + TINY**0.5
+    return normal + stiffness * radial, radial[:size, :size] / stiffness
 
 
-def normal_equations(model: Model, frames: Frames, pose: Pose, hold: Any = True) -> Float[Array, "7 7 lanes"]:
-    """[[JᵀJ, Jᵀr], [rᵀJ, χ²]]."""
+def normal_equations(model: Model, frames: Frames, pose: Poses, hold: Any = True) -> Normal:
     return gram(*linearised(model, frames, pose, hold))
 
 
-def solved(frames: Frames, pose: Pose, normal: Array, hold: Any = True) -> Solution:
+def solved(frames: Frames, pose: Poses, normal: Normal, hold: Any = True) -> Solution:
     """The solution of the `normal` equations at `pose`."""
     normal, held = pinned(normal, frames, pose, hold)
-    swept = sweep(normal, 6)
-    return Solution(pose, -swept[:6, :6] - held, swept[:6, 6], normal[6, 6], swept[6, 6])
+    swept = sweep(normal, len(pose))
+    return Solution(pose, -swept[:-1, :-1] - held, swept[:-1, -1], normal[-1, -1], swept[-1, -1])
 
 
-def with_strength(frames: Frames, pose: Pose, hold: Any = True) -> Pose:
+def with_strength(frames: Frames, pose: Poses, hold: Any = True) -> Poses:
     """`pose` with the known strength, if there is one."""
     if frames.strength is None:
         return pose
     return jnp.where(hold, jnp.concatenate([pose[:3], normalised(pose[3:]) * frames.strength]), pose)
 
 
-def advance(model: Model, pose: Pose, step: Pose) -> Pose:
-    """Take `step`, shortened so that the magnet goes at most half-way to a sensor."""
-    reach = 0.5 * model.nearest_sensor(pose[:3])
+def advance(model: Model, pose: Poses, step: Poses) -> Poses:
+    """Take `step`, shortened to stay within `REACH`."""
+    reach = REACH * model.nearest_sensor(pose[:3])
     return pose + step * jnp.minimum(1, reach * lax.rsqrt(dot(step[:3], step[:3]) + 1e-30))
 
 
-def descend(model: Model, frames: Frames, pose: Pose, iterations: Any, hold: Any = True) -> tuple[Pose, Array]:
-    """Levenberg-Marquardt from `pose`. Returns the best pose and its normal equations.
+def descend(
+    model: Model, frames: Frames, pose: Poses, iterations: Any, hold: Any = True, damping: float = 1e-3
+) -> tuple[Poses, Normal]:
+    """Levenberg-Marquardt from `pose`, with this first `damping`. Returns the best pose and its normal equations."""
+    size, lanes = pose.shape
 
-    A lane stops for good when it has converged, so that no frame depends on its neighbours.
-    """
-    lanes, least = pose.shape[-1], 10 * jnp.finfo(pose.dtype).eps
+    def propose(best: Array, normal: Array, damping: Array, count: Array) -> tuple[Array, Array]:
+        damped = pinned(normal, frames, best, hold)[0] * (1 + damping * identity(size + 1, normal))
+        step = sweep(damped, size)[:-1, -1]
+        # Further than the quick attempt goes, because no last step follows.
+        settled = ~(total(step * normal[:-1, -1]) > LAST_GAIN[pose.dtype.name] / 100)
+        return with_strength(frames, advance(model, best, step), hold), settled
 
-    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, active, best, normal, damping, trial = state
-        candidate = normal_equations(model, frames, trial, hold)
-        better = active & ((candidate[6, 6] <= normal[6, 6]) | (count == 0))
-        best, normal = jnp.where(better, trial, best), jnp.where(better, candidate, normal)
-        damping = jnp.where(better, jnp.maximum(damping / 8, least), jnp.maximum(damping * 8, 1e-5))
-        step = sweep(pinned(normal, frames, best, hold)[0] * (1 + damping * identity(7, normal)), 6)[:6, 6]
-        gain = total(step * normal[:6, 6])
-        # Heavy damping makes any step small, so only a lightly damped one shows convergence.
-        active &= (gain > 1e-2 * tolerance(pose.dtype)) | ((damping > 1e-5) & (damping < 1e2))
-        return (count + 1, active, best, normal, damping, with_strength(frames, advance(model, best, step), hold))
-
-    start = with_strength(frames, pose, hold)
-    state: Any = (
-        0,
-        jnp.ones(lanes, bool),
-        start,
-        jnp.zeros((7, 7, lanes), pose.dtype),
-        jnp.full_like(pose[0], 1e-3),
-        start,
+    problem = Problem(
+        lambda pose, count: normal_equations(model, frames, pose, hold), propose, lambda a, b: a[-1, -1] <= b[-1, -1]
     )
-    _, _, pose, normal, _, _ = lax.while_loop(lambda s: (s[0] < iterations) & s[1].any(), iterate, state)
-    return pose, normal
+    blank = jnp.zeros((size + 1, size + 1, lanes), pose.dtype)
+    start = Minimum(with_strength(frames, pose, hold), blank, jnp.ones(lanes, bool))
+    return minimise(problem, start, iterations, Damping(damping, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]

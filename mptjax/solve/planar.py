@@ -1,4 +1,4 @@
-"""The paper's closed form (Eqs 1 to 5) for a magnet in a known plane through two sensors.
+"""The closed form for a dipole in a known plane through two sensors (the paper's Eqs 1 to 7).
 
 Everything here is in the pair's frame: sensor 0 at the origin, sensor 1 at (1, 0, 0), components first.
 """
@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot
-from mptjax.physics.dipole import field, moment_behind
+from mptjax._core.arrays import dot
+from mptjax.sources.dipole import field, moment_behind
 
 Vector = Float[Array, "3 ..."]
 TINY = 1e-30
@@ -52,14 +52,14 @@ def from_second(position: Vector) -> Vector:
     return jnp.stack([1 - position[0], -position[1], -position[2]])
 
 
-def pose_at(position: Vector, b0: Vector, b1: Vector) -> tuple[Float[Array, "6 ..."], Vector]:
+def pose_at(position: Vector, b0: Vector, b1: Vector) -> tuple[Float[Array, "pose ..."], Vector]:
     """The pose at `position` that gives `b0` exactly, and its relative misfit at sensor 1 (Eq 7)."""
     moment = moment_behind(-position, b0)
     misfit = (field(from_second(position), moment) - b1) * lax.rsqrt(dot(b1, b1) + TINY)
     return jnp.concatenate([position, moment]), misfit
 
 
-def pose_at_angle(beta: Array, branch: Array, b0: Vector, b1: Vector) -> tuple[Float[Array, "6 ..."], Vector]:
+def pose_at_angle(beta: Array, branch: Array, b0: Vector, b1: Vector) -> tuple[Float[Array, "pose ..."], Vector]:
     """Eqs 5 to 7: `pose_at` the planar solution in the plane that is turned by `beta` from z = 0."""
     cos, sin = jnp.cos(beta), jnp.sin(beta)
     flat0, flat1 = turned(b0, cos, -sin), turned(b1, cos, -sin)

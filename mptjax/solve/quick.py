@@ -1,70 +1,73 @@
 """The quick attempt: one start and a few Gauss-Newton steps, which settle nearly every frame."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
-from mptjax.arrays import dot
-from mptjax.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.arrays import Numeric, dot
+from mptjax._core.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.least_squares import Minimum, Problem, minimise
+from mptjax._runtime.kernels import Kernel
 from mptjax.results import Status
-from mptjax.solve.model import ANYWHERE, Conditions, Model, prepare
-from mptjax.solve.newton import Solution, advance, lands, normal_equations, solved, tolerance, with_strength
+from mptjax.solve.frames import ANYWHERE, Observed, prepare
+from mptjax.solve.model import SAFE_DOF, Model
+from mptjax.solve.newton import LAST_GAIN, Solution, advance, lands, normal_equations, solved, with_strength
 from mptjax.solve.start import Grid, best_points, coarse_grid
-from mptjax.solve.verdict import SAFE_DOF, WIDE, Rows, doubts, report
+from mptjax.solve.verdict import WIDE, Rows, doubts, report
 
-EVEN_STEPS, FIRST_STEPS, LONG_STEPS = 2, 2, 14
-"""The steps with even weights, and then with the true ones, in the first attempt and in the last ones."""
+EVEN_STEPS = 2
+"""The first steps give all sensors a like say, which smooths the landscape."""
+TRUE_STEPS = (2, 5, 14, 14)
+"""For each attempt, the steps with the true weights that follow."""
+FINE_STEPS = 4
+"""The further steps that reach float64's tolerance."""
+TOUCHING = 0.03
+"""Closer than this to a sensor, in rig sizes, a pose's image through that sensor reads nearly alike."""
+NARROWLY = 1.4
+"""A fit that fails its test by less than this factor is no sign of a wrong pose."""
+FLAT = 0.1
+"""Sensors lie in a plane if their spread across it is under this share of that along it."""
 
 
-@jax.jit
-def quick_block(shared: tuple[Model, Array], rows: tuple[Array, Conditions], count: Array) -> tuple[Rows, Array, Array]:
+@Kernel
+def quick_block(shared: tuple[Model, Numeric], rows: Observed, count: Array) -> tuple[Rows, Array, Array]:
+    """The numbered attempt's rows, the frames that another attempt may mend, and those that are doubtful."""
     model, attempt = shared
     grid = coarse_grid(model, attempt)
-    steps = (
-        EVEN_STEPS
-        + jnp.where(attempt < 2, FIRST_STEPS + 3 * attempt, LONG_STEPS)
-        + (4 if rows[0].dtype == jnp.float64 else 0)
-    )
-    return map_tiles(lambda part: _quick(model, grid, steps, *part), rows, tile_size(*rows[0].shape), count)
+    steps = EVEN_STEPS + jnp.array(TRUE_STEPS)[attempt] + FINE_STEPS * (rows.readings.dtype == jnp.float64)
+    return map_tiles(lambda part: _quick(model, grid, steps, part), rows, tile_size(*rows.readings.shape), count)
 
 
-def _quick(
-    model: Model, grid: Grid, steps: Array, readings: Array, conditions: Conditions
-) -> tuple[Rows, Array, Array]:
-    """Capped Gauss-Newton from one start. Also says which frames another start may mend, and which are doubtful."""
-    frames = prepare(model, readings, conditions)
+def _quick(model: Model, grid: Grid, steps: Array, observed: Observed) -> tuple[Rows, Array, Array]:
+    frames, tolerance = prepare(model, observed), observed.noise.tolerance
     unusable = frames.used < model.unknowns
 
-    def iterate(state: tuple[Array, Array, Solution]) -> tuple[Array, Array, Solution]:
-        count, done, last = state
+    def examine(pose: Array, count: Array) -> Solution:
         exact = count >= EVEN_STEPS
-        pose = jnp.where(done, last.pose, with_strength(frames, advance(model, last.pose, last.step), exact))
         weighted = frames._replace(weights=jnp.where(exact, frames.weights, frames.even))
-        solution = solved(frames, pose, normal_equations(model, weighted, pose, exact), exact)
-        done = solution.gain < tolerance(pose.dtype)
+        return solved(frames, pose, normal_equations(model, weighted, pose, exact), exact)
+
+    def propose(pose: Array, solution: Solution, damping: None, count: Array) -> tuple[Array, Array]:
+        done = solution.gain < LAST_GAIN[pose.dtype.name]
         if pose.dtype == jnp.float32:
             done |= lands(model, solution)
-        return count + 1, unusable | (exact & done), solution
+        trial = with_strength(frames, advance(model, pose, solution.step), count + 1 >= EVEN_STEPS)
+        return trial, done & (count >= EVEN_STEPS)
 
     start = jnp.where(unusable, ANYWHERE, best_points(grid, frames)[:, 0])
     zeros = jnp.zeros_like(start)
-    state: Any = (0, unusable, Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0]))
-    _, done, solution = lax.while_loop(lambda s: (s[0] < steps) & ~s[1].all(), iterate, state)
-    status = doubts(model, frames, conditions.noise[:, 2], solution)
-    spread = position_variance(solution.covariance)
+    blank = Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0])
+    _, solution, active = minimise(Problem(examine, propose), Minimum(start, blank, ~unusable), steps)
+    status = doubts(model, frames, tolerance, solution)
     distance = model.nearest_sensor(solution.pose[:3])
-    sharp = (spread < (WIDE / 2 * distance) ** 2) & (distance > 0.03)
+    sharp = (position_variance(solution.covariance) < (WIDE / 2 * distance) ** 2) & (distance > TOUCHING)
     provable = (frames.used >= model.unknowns + SAFE_DOF) & ~_mirrored(model)
     # Noise alone makes a few good fits just fail their test. If one persists, a search would only find it again.
     narrowly = (
         (status == Status.POOR_FIT.value)
-        & (steps >= LONG_STEPS)
-        & (doubts(model, frames, 1.4 * conditions.noise[:, 2], solution) == 0)
+        & (steps >= TRUE_STEPS[-1])
+        & (doubts(model, frames, NARROWLY * tolerance, solution) == 0)
     )
-    settled = done & ((status == 0) | narrowly)
+    settled = ~active & ((status == 0) | narrowly)
     doubtful = ~(settled & sharp & provable) & ~unusable
     return report(model, frames, solution, status), doubtful & provable & ~settled, doubtful
 
@@ -75,7 +78,7 @@ def _mirrored(model: Model) -> Array:
         return jnp.array(False)
     sensors = model.sensors[:, 0, :, 0]
     sizes, directions = jnp.linalg.eigh(jnp.sum(sensors[:, None] * sensors, -1))
-    flat = sizes[0] < 0.01 * sizes[2]
+    flat = sizes[0] < FLAT**2 * sizes[2]
     if model.volume is None:
         return flat
     normal = directions[:, 0]

@@ -1,7 +1,7 @@
 """Starting poses from a search over trial positions.
 
-The field is linear in the moment, so the best moment at each trial position, and how much of the reading it
-explains, come from two matrix products and a 3 × 3 solve.
+From afar every source is a dipole. Its field is linear in the moment, so the best moment at each trial position,
+and how much of the reading it explains, come from two matrix products and a 3 × 3 solve.
 """
 
 from typing import NamedTuple
@@ -10,13 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot, matmul
-from mptjax.lanes import stored, total
-from mptjax.physics.dipole import field
+from mptjax._core.arrays import TINY, Numeric, dot, matmul
+from mptjax._core.lanes import stored, total
+from mptjax._core.ranking import pick
 from mptjax.rig.volume import Box, Volume
-from mptjax.solve.model import Frames, Model
-from mptjax.solve.ranking import pick
+from mptjax.solve.frames import Frames
+from mptjax.solve.model import Model
+from mptjax.sources.dipole import field
 
+REGION = 0.8
+"""With no volume, starts fill a cube of this half-side, in rig sizes: just within the sensors."""
+NEAREST, FARTHEST = 0.4, 8.0
+"""The range of distances from the rig's middle, in rig sizes, that a thorough search covers."""
+RIDGE = 1e-5
+"""Keeps the moment finite at a trial position whose sensors cannot see one of its components."""
 _PAIRS = ((0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1))
 _OCTANTS = np.indices((2, 2, 2)).reshape(3, -1).T
 
@@ -35,10 +42,10 @@ def spread_points(count: int) -> np.ndarray:
 
 
 def _region(model: Model) -> Volume:
-    return model.volume or Box(np.full(3, -0.8), np.full(3, 0.8))
+    return model.volume or Box(np.full(3, -REGION), np.full(3, REGION))
 
 
-def coarse_grid(model: Model, attempt: Array) -> Grid:
+def coarse_grid(model: Model, attempt: Numeric) -> Grid:
     """One group of points over the volume, or around the sensors if there is none; new ones for each attempt."""
     lattice = np.indices((3, 3, 3)).reshape(3, -1).T
     shifts = np.concatenate([0.47 + 0.06 * spread_points(27)[None], spread_points(81).reshape(3, 27, 3)])
@@ -53,10 +60,10 @@ def fine_grid(model: Model) -> Grid:
     height, turn, radius = np.moveaxis(spread * [1, np.pi / 2, 1], -1, 0)
     ring = np.sqrt(1 - height**2)
     outward = np.stack([ring * np.cos(turn), ring * np.sin(turn), height], -1) * (2 * _OCTANTS - 1)
-    return _grid(model, jnp.concatenate([inside, outward * 0.4 * 20 ** radius[..., None]], 1))
+    return _grid(model, jnp.concatenate([inside, outward * NEAREST * (FARTHEST / NEAREST) ** radius[..., None]], 1))
 
 
-def _grid(model: Model, points: Array, by_sensor: bool = False) -> Grid:
+def _grid(model: Model, points: Numeric, by_sensor: bool = False) -> Grid:
     """`by_sensor` costs a third as much, but takes a missing channel of a working sensor for a reading of zero."""
     points = jnp.moveaxis(points, -1, 0).astype(model.length.dtype)
     offset = model.sensors[:, None, ..., 0] - points.reshape(3, -1, 1, 1)
@@ -68,7 +75,7 @@ def _grid(model: Model, points: Array, by_sensor: bool = False) -> Grid:
     return Grid(points, responses.reshape(3 * offset.shape[1], -1), products)
 
 
-def best_points(grid: Grid, frames: Frames) -> Float[Array, "6 groups lanes"]:
+def best_points(grid: Grid, frames: Frames) -> Float[Array, "pose groups lanes"]:
     """The pose in each group that explains most of each frame."""
     weight, lanes = frames.even**2, frames.values.shape[-1]
     shape = (*grid.points.shape[1:], lanes)
@@ -76,8 +83,8 @@ def best_points(grid: Grid, frames: Frames) -> Float[Array, "6 groups lanes"]:
     if grid.products.shape[1] < len(weight):
         weight = total(weight, jnp.maximum)
     normal = matmul(grid.products.reshape(len(grid.products), -1), weight.reshape(-1, lanes)).reshape(6, *shape)
-    inverse = stored(1 / (normal[0] + normal[1] + normal[2] + 1e-20))
-    xx, yy, zz, yz, xz, xy = (normal[i] * inverse + 1e-5 * (i < 3) for i in range(6))
+    inverse = stored(1 / (normal[0] + normal[1] + normal[2] + TINY))
+    xx, yy, zz, yz, xz, xy = (normal[i] * inverse + RIDGE * (i < 3) for i in range(6))
     cofactors = (
         (yy * zz - yz * yz, yz * xz - xy * zz, xy * yz - yy * xz),
         (yz * xz - xy * zz, xx * zz - xz * xz, xy * xz - xx * yz),

@@ -1,59 +1,75 @@
 """The Cramér-Rao covariance of poses, with the poses on the last axis."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax.arrays import dot, perpendiculars, unit
-from mptjax.lanes import diagonal, identity, inners, product, stored, total
-from mptjax.physics.dipole import MU0_OVER_4PI, response
+from mptjax._core.arrays import TINY, Numeric, as_precision, dot, namespace, perpendiculars, unit
+from mptjax._core.lanes import diagonal, identity, inners, outer, product, stored, total
+from mptjax.rig.instrument import MICROTESLA, Instrument
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
+from mptjax.sources.source import Reading
+
+TOUCHING = 1e-6
+"""A sensor this close to the magnet, in rig sizes, would read infinity, and is left out."""
 
 Vectors = Float[Array, "3 lanes"]
 
 
-def channel_geometry(rig: Rig, position: Vectors) -> tuple[Float[Array, "3 channels lanes"], Array]:
-    """Each channel's offset from the magnet, and its axis."""
-    sensors, axes = (jnp.asarray(a, position.dtype).T for a in (rig.positions[rig.sensor_of_channel], rig.axes))
-    return sensors[..., None] - position[:, None], axes[..., None]
+class Channels(NamedTuple):
+    """Each channel's `offset`, `range` and noise, in µT and in the slots of an instrument."""
+
+    offset: Numeric
+    range: Numeric
+    absolute: Numeric
+    relative: Numeric
+
+    @classmethod
+    def of(cls, rig: Rig, instrument: Instrument) -> "Channels":
+        assert rig.noise is not None
+        values = [a / MICROTESLA for a in (rig.offset, rig.range, rig.noise.absolute)] + [rig.noise.relative]
+        return as_precision(cls(*map(instrument.each_slot, values)), instrument.length.dtype, namespace(values))
+
+
+def unit_reading(instrument: Instrument, position: Vectors, moment: Vectors) -> tuple[Reading, Array]:
+    """The `Reading` of a `moment` (A·m²) at `position` (m from the instrument's origin), and its `scale` (µT)."""
+    size = jnp.sqrt(dot(moment, moment) + 1e-36)
+    position, direction = (v[:, None, None] for v in (position / instrument.length, moment / size))
+    touching = total((instrument.sensors - position) ** 2) < TOUCHING**2
+    pose = jnp.concatenate(jnp.broadcast_arrays(position + touching, direction))
+    scale = size / instrument.moment_unit
+    return instrument.read(pose, 1 - touching.astype(pose.dtype), scale), scale
 
 
 def covariance(
-    rig: Rig, position: Vectors, moment: Vectors, known_strength: bool, weighted: bool = True
-) -> Float[Array, "6 6 lanes"]:
-    """(PᵀΣ⁻¹P)⁻¹ under the rig's noise, or (PᵀP)⁻¹ if not `weighted`.
+    instrument: Instrument, channels: Channels | None, position: Vectors, moment: Vectors, known_strength: bool
+) -> Float[Array, "pose pose lanes"]:
+    """(PᵀΣ⁻¹P)⁻¹ in SI units under the noise of the `channels` or, with none, (PᵀP)⁻¹.
 
     P is orthogonalised, not squared, so float32 stays accurate next to a sensor. At a singular pose the variances
     are as large as rounding allows, some 10¹³ times the usual in float32.
     """
-    dtype, (offset, axes) = position.dtype, channel_geometry(rig, position)
-    touching = dot(offset, offset) < 1e-14
-    size = jnp.sqrt(dot(moment, moment) + 1e-36)
-    value, by_position, by_moment = response(jnp.where(touching, 1e-3, offset), moment[:, None] / size, axes)
-    if weighted:
-        assert rig.noise is not None
-        # In microtesla, whose squares are safe in float32.
-        clean = 1e6 * MU0_OVER_4PI * size * value
-        zero, limit, absolute, relative = (
-            jnp.asarray(a, dtype).reshape(-1, 1)
-            for a in (1e6 * rig.offset, 1e6 * rig.range, 1e6 * rig.noise.absolute, rig.noise.relative)
-        )
-        # No channel is better than the arithmetic, and a clipped one says nothing.
-        rounding = 10 * jnp.finfo(dtype).eps * lax.stop_gradient(abs(clean).max(0)) + 1e-12
-        variance = noise_variance(absolute, relative, clean + zero) + rounding**2
-        weight = jnp.where(abs(clean + zero) < limit, 1e6 * MU0_OVER_4PI * lax.rsqrt(variance), 0)
-    else:
-        weight = jnp.ones_like(value)
+    (value, by_position, by_moment), scale = unit_reading(instrument, position, moment)
     if known_strength:
         turns = jnp.stack(perpendiculars(unit(moment, 0)))
-        by_moment = jnp.stack([dot(by_moment, turn[:, None]) for turn in turns])
-    inverse = _inverse_gram(stored(jnp.concatenate([by_position * size, by_moment]) * jnp.where(touching, 0, weight)))
+        by_moment = jnp.stack([dot(by_moment, turn[:, None, None]) for turn in turns])
+    rows = jnp.concatenate([by_position * scale, by_moment])
+    if channels is not None:
+        clean = scale * value
+        # No channel is better than the arithmetic, and a clipped one says nothing.
+        rounding = 10 * jnp.finfo(clean.dtype).eps * lax.stop_gradient(abs(clean).max((0, 1))) + 1e-12
+        variance = noise_variance(channels.absolute, channels.relative, clean + channels.offset) + rounding**2
+        rows *= jnp.where(abs(clean + channels.offset) < channels.range, lax.rsqrt(variance), 0)
+    inverse = _inverse_gram(stored(rows).reshape(len(rows), -1, len(scale)))
     if known_strength:
         for _ in range(2):
             inverse = jnp.concatenate([inverse[:3], product(turns.swapaxes(0, 1), inverse[3:])]).swapaxes(0, 1)
-    return inverse if weighted else inverse / MU0_OVER_4PI**2
+    units = jnp.repeat(jnp.stack([instrument.length, instrument.moment_unit]), 3)[:, None]
+    return inverse * outer(units / MICROTESLA if channels is None else units)
 
 
 def _orthonormalised(rows: Float[Array, "n channels lanes"]) -> tuple[Array, Array]:
@@ -63,7 +79,7 @@ def _orthonormalised(rows: Float[Array, "n channels lanes"]) -> tuple[Array, Arr
     groups = jnp.concatenate([jnp.broadcast_to(total(part), part.shape) for part in (sizes[:3], sizes[3:])])
     rest = jnp.concatenate([rows, jnp.broadcast_to(identity(count, rows), (count, count, lanes))], 1)
     done = []
-    for floor in jnp.finfo(rows.dtype).eps ** 2 * groups + 1e-20:
+    for floor in jnp.finfo(rows.dtype).eps ** 2 * groups + TINY:
         (overlaps,) = inners([(rest[:, :channels], rest[:1, :channels])], 1)
         inverse = stored(lax.rsqrt(overlaps[0] + floor))
         done.append(rest[0] * inverse)
@@ -99,7 +115,7 @@ def largest_eigenvalue(matrix: Float[Array, "3 3 lanes"]) -> Float[Array, " lane
     return jnp.sum(matrix * lax.fori_loop(0, 16 if matrix.dtype == jnp.float32 else 36, square, scaled), (0, 1))
 
 
-def orientation_variance(bound: Float[Array, "6 6 ..."], moment: Float[Array, "3 ..."]) -> Array:
+def orientation_variance(bound: Float[Array, "pose pose ..."], moment: Float[Array, "3 ..."]) -> Array:
     """The mean squared angle (rad²) from the true direction."""
     turns = perpendiculars(unit(moment, 0))
     return sum(dot(turn, total(bound[3:, 3:] * turn[:, None])) for turn in turns) / dot(moment, moment)

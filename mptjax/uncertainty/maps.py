@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mptjax.checks import as_direction
-from mptjax.errors import InputError
+from mptjax._core.checks import as_direction
+from mptjax._core.errors import InputError
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Volume
 from mptjax.uncertainty.bounds import over_poses
@@ -47,8 +47,8 @@ def error_map(
     """
     import xarray as xr
 
-    strength = rig.moment if strength is None else strength
-    if strength is None:
+    size = rig.moment if strength is None else strength
+    if size is None:
         raise InputError("a map needs the magnet's strength: give `strength`, or [magnet] moment in the rig")
     if quantity not in ("bound", "gain"):
         raise InputError(f"quantity must be 'bound' or 'gain', got {quantity!r}")
@@ -65,7 +65,7 @@ def error_map(
     worst = isinstance(direction, str) and direction == "worst"
     values = np.zeros((2, *shape))
     for along in directions:
-        found = over_poses("errors" if quantity == "bound" else "gain", rig, grid, strength * along)
+        found = over_poses("errors" if quantity == "bound" else "gain", rig, grid, size * along)
         values = np.maximum(values, found) if worst else values + np.divide(found, len(directions))
     if rig.volume is not None and any(given is None for given in (x, y, z)):
         slack = 1e-5 * np.max(rig.volume.half_extent)

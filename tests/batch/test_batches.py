@@ -158,8 +158,8 @@ def test_after_a_kill_or_a_full_disk_a_rerun_completes(folder, run):
 def test_several_devices_agree_with_one(folder):
     script = """
 import jax, numpy as np, mptjax as mpt
-from mptjax import devices
-from mptjax.training.loop import training_step
+from mptjax._runtime import devices
+from mptjax.paper.training.loop import training_step
 import optax
 rig = mpt.load_rig("rig.toml")
 mpt.track_file("long.npz", rig, "track.parquet")

@@ -11,7 +11,7 @@ import mptjax as mpt
 from mptjax.io import text
 from mptjax.io import text as text_module
 from mptjax.io.recording import RecordingReader
-from mptjax.rig.rig import FileConventions
+from mptjax.rig.conventions import FileConventions
 from tests.support import CUBE
 
 RIG = CUBE.select([0, 1])

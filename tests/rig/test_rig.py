@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
+from mptjax.rig.conventions import FileConventions
 from tests.support import CUBE, dipole, poses
 
 
@@ -14,6 +15,17 @@ def test_channels_have_any_axes_and_offset():
     expected = np.column_stack([2 * b[:, 0, 2], b[:, 1, 0] + b[:, 1, 1], -b[:, 1, 1], b[:, 2]]) + rig.offset
     np.testing.assert_allclose(rig.measure(position, moment), expected, atol=1e-10)
     assert rig.channel_names == ("s1_x", "s2_x", "s2_y", "s3_x", "s3_y", "s3_z")
+
+
+def test_selecting_sensors_keeps_the_columns_and_delays_of_those_that_stay(tmp_path):
+    columns = tuple((name, (f"{name}a", f"{name}b", f"{name}c")) for name in CUBE.names)
+    rig = CUBE.replace(conventions=FileConventions(columns=columns), delay=np.arange(8) / 1e4).select(
+        [5, 1], ["p", "q"]
+    )
+    mpt.save_recording(tmp_path / "run.csv", rig, [0, 1], np.ones((2, 6)))
+    assert (tmp_path / "run.csv").read_text().startswith("t_s,s6a,s6b,s6c,s2a,s2b,s2c\n")
+    mpt.save_rig(rig, tmp_path / "rig.toml")
+    np.testing.assert_allclose(mpt.load_rig(tmp_path / "rig.toml").delay, np.repeat([5e-4, 1e-4], 3))
 
 
 @pytest.mark.parametrize("rows", [32_769, 16_385])

@@ -1,0 +1,1 @@
+"""Arrays, checks, small-matrix algebra and statistics. Everything here is a pure function."""

@@ -1,0 +1,48 @@
+"""Robust statistics over the last axis, for NumPy and JAX alike."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from mptjax._core.arrays import Numeric, namespace
+
+GAUSSIAN_MEDIAN = 0.6744897501960817
+"""The median size of a standard Gaussian."""
+OUTLYING = 3.3
+"""A frame whose chi-square is as rare as this many deviations (1 in 2,000) has no say in the noise."""
+
+
+def quantile(values: Numeric, where: Numeric, share: float) -> Numeric:
+    """That quantile of the values `where` true and not NaN; NaN if there are none."""
+    xp = namespace(values, where)
+    where = where & ~xp.isnan(values)
+    ordered, count = xp.sort(xp.where(where, values, np.inf), axis=-1), where.sum(-1, keepdims=True)
+    index = xp.maximum(xp.floor(share * (count - 1) + 0.5), 0).astype(np.int32)
+    return xp.where(count > 0, xp.take_along_axis(ordered, index, -1), np.nan)[..., 0]
+
+
+def median(values: Numeric, where: Numeric) -> Numeric:
+    return quantile(values, where, 0.5)
+
+
+def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:
+    """The chi-square that is as rare as `sigmas` standard deviations of a Gaussian (Wilson and Hilferty)."""
+    dof = namespace(dof).maximum(dof, 1)
+    return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
+
+
+def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:
+    """The factor on the noise variance that these frames show, leaving out outliers and frames with no `dof`."""
+    xp = namespace(chi_square, dof)
+    rough = median(chi_square / chi_square_quantile(dof, 0.0), dof > 0)
+    inlier = (dof > 0) & (chi_square <= rough[..., None] * chi_square_quantile(dof, OUTLYING))
+    return xp.where(inlier, chi_square, 0).sum(-1) / xp.where(inlier, dof, 0).sum(-1)
+
+
+def choose(condition: Numeric, first: Any, second: Any) -> Any:
+    """For each recording, the leaves of `first` where `condition` holds and otherwise those of `second`."""
+    xp = namespace(condition, first, second)
+    return jax.tree.map(
+        lambda a, b: xp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b).astype(b.dtype), first, second
+    )

@@ -1,0 +1,1 @@
+"""Devices, blocks, threads, caches and progress. All of the package's state lives here."""

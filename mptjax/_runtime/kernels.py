@@ -1,0 +1,48 @@
+"""Kernels: the jitted functions that do the work, each with the compiler options that suit it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from mptjax._core.backend import on_cpu
+
+Options = Callable[[], dict[str, Any] | None]
+
+
+def for_solvers() -> dict[str, Any] | None:
+    """The CPU compiler of jax 0.10 otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
+    tuned = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
+    return tuned if on_cpu() and jax.__version_info__ < (0, 11) else None
+
+
+def for_networks() -> None:
+    """The defaults. The solvers' options would slow a network down."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernel:
+    """A function whose keyword arguments are static. Calling it is for use inside a trace, and `compiled` outside."""
+
+    function: Callable[..., Any]
+    options: Options = for_solvers
+
+    def __call__(self, *arguments: Any, **static: Any) -> Any:
+        return _jitted(self, False, **static)(*arguments)
+
+    def compiled(self, **static: Any) -> Callable[..., Any]:
+        """The kernel with its compiler options, which JAX accepts only on the outermost `jit`."""
+        return _jitted(self, True, **static)
+
+
+def network_kernel(function: Callable[..., Any]) -> Kernel:
+    return Kernel(function, for_networks)
+
+
+@functools.lru_cache(256)
+def _jitted(kernel: Kernel, outermost: bool, **static: Any) -> Callable[..., Any]:
+    inner = _jitted(kernel, False, **static) if outermost else functools.partial(kernel.function, **static)
+    named = functools.wraps(kernel.function, ("__name__",), ())(lambda *arguments: inner(*arguments))
+    return jax.jit(named, compiler_options=kernel.options() if outermost else None)

@@ -1,0 +1,1 @@
+"""What is added to the magnet's signal. Each kind is one file."""

@@ -1,0 +1,166 @@
+"""A uniform background field: whether a recording has one, and how it changes.
+
+The field is linear between evenly spaced knots. The models are nested (none, constant, a line, then twice the
+knots each time), so one Cholesky factor tells how much of the residual each of them explains.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from mptjax._core.arrays import TINY, Numeric, namespace
+from mptjax._core.statistics import variance_factor
+from mptjax.conditions.clock import When
+from mptjax.conditions.disturbances.disturbance import Disturbance
+from mptjax.conditions.evidence import Evidence
+from mptjax.rig.instrument import MICROTESLA
+from mptjax.solve.model import Model
+
+EVIDENCE = 35.0
+"""The gain in chi-square that a richer kind of model must show."""
+CONSTANT_SHARE, DRIFT_SHARE = 0.01, 0.15
+"""The share of the residual that a constant, and then a drift, must explain."""
+MODEL_ERROR_SHARE, THIN_SHARE = 0.05, 0.25
+"""What each must explain beyond that with model error, some of which any parameter absorbs, and with one spare
+channel a frame. The curvature of such fits mimics a drift so well that they never find one by themselves.
+"""
+KNOT_PRICE = 7.5
+"""The gain in chi-square that each further knot must bring; chance alone brings 3."""
+STUDENT = 4.0
+"""The degrees of freedom of the Student's t that weights the frames, so that a wrong pose has next to no say."""
+RIDGE = 1e-6
+"""The share of its own and of the whole information that is added to each coefficient, against float32's rounding."""
+
+
+class Background(Disturbance):
+    """The `coefficients` are the field at the knots, (recordings, knots, 3)."""
+
+    def basis(self, when: When) -> Numeric:
+        return _hats(when.share, self.coefficients.shape[1])
+
+    def patterns(self, model: Model) -> Numeric:
+        return model.channel_axes.T
+
+    def amplitudes(self, when: When) -> Numeric:
+        return self.coefficients if self.is_steady else between_knots(self.coefficients, when.share)
+
+
+class Update(NamedTuple):
+    """For each recording: `knots` in tesla, and `level` 0 for none, 1 for constant, more for drifting.
+
+    `change` is the chi-square that this update gains, and `blur` what the field's own error adds to a frame's.
+    """
+
+    knots: Numeric
+    level: Numeric
+    change: Numeric
+    blur: Numeric
+
+
+def _hats(share: Numeric, count: int) -> Numeric:
+    return (1 - abs(share[..., None] * (count - 1) - np.arange(count))).clip(0)
+
+
+def knot_count(sample: int) -> int:
+    """One for each 8 frames of a small sample, and each 64 of a large one, rounded to a power of two, plus one."""
+    return (1 << max(1, min(sample // 8, 64), sample // 64).bit_length() - 1) + 1
+
+
+def between_knots(knots: Float[Numeric, "recordings knots n"], share: Float[Numeric, "... frames"]) -> Numeric:
+    """The values, (recordings, frames, n), at these shares of the way through each recording."""
+    xp = namespace(knots, share)
+    place = xp.atleast_2d(share)[..., None] * (knots.shape[1] - 1)
+    index = xp.minimum(place.astype(np.int32), knots.shape[1] - 2)
+    before, after = (xp.take_along_axis(knots, index + step, 1) for step in (0, 1))
+    return before + (after - before) * (place - index).astype(before.dtype)
+
+
+@functools.cache
+def _hierarchy(knots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nested basis at the knots, its inverse, and how many functions each level takes."""
+    share = np.linspace(0, 1, knots)
+    basis, sizes = [np.ones(knots), 2 * share - 1], [0, 1, 2]
+    while len(basis) < knots:
+        cells = len(basis) - 1
+        basis += [np.maximum(1 - abs(2 * (share * cells - cell) - 1), 0) for cell in range(cells)]
+        sizes.append(len(basis))
+    return np.array(basis).T, np.linalg.inv(np.array(basis).T), np.array(sizes)
+
+
+@jax.default_matmul_precision("highest")
+def update_background(
+    model: Model,
+    left: Evidence,
+    dof: Numeric,
+    when: When,
+    knots: Numeric,
+    mode: str,
+    free_strength: bool,
+    imperfect: Numeric,
+) -> Update:
+    """One Gauss-Newton step from `knots`, with every frame's pose eliminated, and the simplest model that fits.
+
+    With `free_strength`, the strength that the frames are held to is itself an unknown. `imperfect` marks the
+    recordings that show model error.
+    """
+    xp, (recordings, count, _), chi_square = namespace(left, dof, when, knots), knots.shape, left.chi_square
+    factor = xp.fmax(variance_factor(chi_square, dof), 0.25)[:, None]
+    uniform = left.weights[..., None, :] * model.channel_axes.T
+    rows = left.unabsorbed(xp.concatenate([uniform, (left.weights * left.signal)[..., None, :]], -2))
+    reduced = rows @ xp.concatenate([rows, left.residual[..., None, :]], -2).mT
+    weight = ((STUDENT + dof) / (STUDENT * factor + chi_square))[..., None, None]
+    counted = ((dof > 0) & xp.isfinite(reduced).all((-1, -2)))[..., None, None]
+    raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (uniform @ uniform.mT, reduced))
+
+    at_knots, from_knots, sizes = _hierarchy(count)
+    matrix, target = _over_knots(reduced, when.share, at_knots, free_strength)
+    diagonal = xp.diagonal(matrix, axis1=1, axis2=2)
+    ridge = RIDGE * (10 * diagonal + diagonal[:, :3].mean(-1, keepdims=True) + raw[..., 0, 0].mean(-1)[:, None])
+    lower = xp.linalg.cholesky(matrix + (ridge + TINY)[..., None] * np.eye(3 * count))
+    current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
+    proposed = current + xp.linalg.solve(lower, target[..., None])
+    # With one spare channel the fit is far from linear, and noise alone explains more than it should.
+    doubt = MODEL_ERROR_SHARE * imperfect + THIN_SHARE * (dof.max(-1) <= 1)
+    level = _simplest(proposed[..., 0] ** 2, sizes, dof.sum(-1), doubt, mode)
+
+    proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
+    coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
+    absorbed = raw.sum(1) / xp.maximum(counted.sum(1), 1)
+    blur = xp.trace(xp.linalg.solve(lower[:, :3, :3] @ lower[:, :3, :3].mT, absorbed), axis1=1, axis2=2)
+    change = ((proposed - current) ** 2).sum((1, 2))
+    return Update(xp.nan_to_num(at_knots @ coefficients * MICROTESLA), level, change, blur)
+
+
+def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool) -> tuple[Numeric, Numeric]:
+    """The normal equations of the coefficients of the basis `at_knots`, summed over the frames."""
+    (recordings, frames), count = share.shape, len(at_knots)
+    hats = _hats(share, count)
+    # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
+    blocks = reduced[..., :3, :3].reshape(recordings, frames, 9)
+    own, between = (weights.mT @ blocks for weights in (hats**2, hats[..., :-1] * hats[..., 1:]))
+    xp, basis = namespace(blocks, hats), at_knots[..., None]
+    before, after = (xp.pad(between, ((0, 0), ends, (0, 0)))[:, :, None] for ends in ((1, 0), (0, 1)))
+    rows = own[:, :, None] * basis + before * np.roll(basis, 1, 0) + after * np.roll(basis, -1, 0)
+    matrix = at_knots.T @ rows.reshape(recordings, count, -1)
+    matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
+    coupling, target = ((at_knots.T @ (hats.mT @ reduced[..., :3, i])).reshape(recordings, -1) for i in (3, 4))
+    if free_strength:
+        ratio = coupling / (reduced[..., 3, 3].sum(1, keepdims=True) + TINY)
+        matrix = matrix - ratio[:, None] * coupling[..., None]
+        target = target - ratio * reduced[..., 3, 4].sum(1, keepdims=True)
+    return (matrix + matrix.mT) / 2, target
+
+
+def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, doubt: Numeric, mode: str) -> Numeric:
+    """The level to use, given the chi-square that each coefficient gains over those before it."""
+    xp = namespace(gains)
+    drifts = xp.cumsum(gains[:, 3:], -1)[:, 3 * sizes[2:] - 4] - KNOT_PRICE * (sizes[2:] - 1)
+    best = 2 + xp.argmax(drifts, -1)
+    if mode != "auto":
+        return best if mode == "drifting" else xp.ones_like(best)
+    constant = gains[:, :3].sum(-1) > xp.maximum(EVIDENCE, (CONSTANT_SHARE + doubt) * dof)
+    drifting = (drifts.max(-1) > xp.maximum(EVIDENCE, (DRIFT_SHARE + doubt) * dof)) & (doubt < THIN_SHARE)
+    return xp.where(drifting, best, constant)

@@ -1,0 +1,98 @@
+"""The one noise estimator: the absolute and relative parts that best explain some residuals."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mptjax._core.arrays import Numeric, Scalar, namespace
+from mptjax._core.statistics import GAUSSIAN_MEDIAN, OUTLYING, chi_square_quantile, median, quantile, variance_factor
+from mptjax.conditions.evidence import Misfits
+from mptjax.rig.instrument import MICROTESLA
+from mptjax.rig.noise import noise_variance
+from mptjax.solve.frames import NoiseLevel
+
+RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
+"""The trial sizes of the relative noise at a typical reading, over the absolute noise."""
+EVIDENCE = 16.0
+"""The gain in −2 log likelihood (four deviations) that relative noise must show before it is believed."""
+STUDENT = 20.0
+"""The degrees of freedom of the Student's t that limits each frame's say: close to Gaussian, but with tails."""
+ONE_FRAME = 3.0
+"""The most that one frame counts towards that evidence. Each frame that no trial explains counts half this against."""
+CHANCE_SPREAD = 1.6
+"""How many times its expected value the spread of the frames' chi-squares can be by chance, in a small sample."""
+MODEL_ERROR, RELATIVE_TOLERANCE, WIDEST = 2.0, 4.0, 50.0
+"""Factors on the test of fit: the one that shows model error, the least that goes with relative noise, the most."""
+
+
+class Estimate(NamedTuple):
+    """For each recording: the `level`, NaN if nothing shows it, and whether it holds `model_error`."""
+
+    level: NoiseLevel
+    model_error: Numeric
+
+
+def estimate_noise(under: Callable[[NoiseLevel], Misfits], guess: NoiseLevel, dof: Numeric) -> Estimate:
+    """The noise by maximum likelihood, from the misfits `under` trial levels, whose frames have these `dof`.
+
+    The parts of `guess` are equal at a typical reading. The tolerance widens the test of fit by as much as the frames
+    differ among themselves: model error, unlike noise, varies with the pose.
+    """
+    xp, counted, mix = namespace(guess, dof), dof > 0, (1 / np.hypot(1, RATIOS)).astype(guess.absolute.dtype)[:, None]
+    trials = NoiseLevel(
+        mix * guess.absolute, mix * RATIOS.astype(mix.dtype)[:, None] * guess.relative, mix + 0 * guess[2]
+    )
+    chi_square, volume = under(trials)
+    factor = variance_factor(chi_square.astype(float), dof)[..., None]
+    chi_square = chi_square / factor
+    wild = counted & ~(chi_square < chi_square_quantile(dof, OUTLYING)).any(0)
+    counted = counted & ~wild
+    deviance = dof * xp.log(factor) + (STUDENT + dof) * xp.log1p(chi_square / STUDENT) + volume
+    gains = xp.where(counted, deviance[0] - deviance, 0)
+    # Relative noise shows in most frames. Spikes, which a fit can half absorb, make it look good in only a few.
+    widespread = 2 * xp.clip(gains, -ONE_FRAME, ONE_FRAME).sum(-1) > EVIDENCE + ONE_FRAME * wild.sum(-1)
+    best = xp.argmax(xp.where((gains.sum(-1) > EVIDENCE) & widespread, gains.sum(-1), 0), 0)
+    at = best, np.arange(len(best))
+    # A relative part is the mark of model error, which grows fastest in the few frames closest to a sensor.
+    tolerance = xp.clip(_unevenness(chi_square[at], dof, counted), xp.where(best > 0, RELATIVE_TOLERANCE, 1), WIDEST)
+    law = NoiseLevel(xp.asarray(trials.absolute)[at], xp.asarray(trials.relative)[at], tolerance)
+    return Estimate(scaled(law, factor[at][..., 0], dof.sum(-1)), tolerance > MODEL_ERROR)
+
+
+def scaled(law: NoiseLevel, factor: Numeric, dof: Numeric) -> NoiseLevel:
+    """`law` with its variance times a `factor` known from so many `dof`. The tolerance allows for its error."""
+    parts = law.absolute * factor**0.5, law.relative * factor**0.5, law.tolerance * (1 + 3 / dof**0.5)
+    return NoiseLevel(*(part.astype(law.absolute.dtype) for part in parts))
+
+
+def _unevenness(chi_square: Numeric, dof: Numeric, counted: Numeric) -> Numeric:
+    """The factor on chi-square at four deviations of its spread among the frames, beyond what noise gives."""
+    xp, middle = namespace(chi_square, dof), chi_square_quantile(dof, 0.0)
+    excess = xp.log(chi_square / middle)
+    expected = median(xp.log(middle / chi_square_quantile(dof, -GAUSSIAN_MEDIAN)), counted)
+    # The lower quartile, because spikes in many frames would pass for spread in the upper one.
+    observed = median(excess, counted) - quantile(excess, counted, 0.25)
+    return xp.exp(4 * xp.sqrt(xp.maximum(observed**2 - (CHANCE_SPREAD * expected) ** 2, 0)) / GAUSSIAN_MEDIAN)
+
+
+def noise_of_residuals(residuals: Numeric, readings: Numeric, guess: NoiseLevel, pattern: Scalar = 1.0) -> Estimate:
+    """`estimate_noise` for independent `residuals` of `readings`, both (recordings, groups, ·) in µT or NaN.
+
+    A group counts as a frame. `pattern` says how the absolute noises along the last axis compare.
+    """
+    xp = namespace(residuals, readings, guess)
+    counted = xp.abs(residuals) > 0
+    # Short last axes are slow to reduce.
+    counted, squares, readings, pattern = (
+        xp.moveaxis(xp.broadcast_to(a, counted.shape), -1, 0)[:, None].copy()
+        for a in (counted, xp.where(counted, residuals**2, 0), xp.where(counted, readings, 0), pattern)
+    )
+
+    def under(trials: NoiseLevel) -> Misfits:
+        variance = noise_variance(
+            trials.absolute[..., None] / MICROTESLA * pattern, trials.relative[..., None], readings
+        )
+        return Misfits((squares / variance).sum(0) + 1e-30, (counted * xp.log(variance)).sum(0))
+
+    return estimate_noise(under, guess, counted.sum(0)[0])

@@ -1,0 +1,72 @@
+"""The sample of frames that stands for a recording, and first guesses from it."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from mptjax._core.arrays import Numeric, Scalar, namespace
+from mptjax._core.statistics import median
+from mptjax.conditions.clock import When
+from mptjax.conditions.conditions import Recordings
+from mptjax.rig.instrument import MICROTESLA
+from mptjax.solve.frames import NoiseLevel
+from mptjax.solve.model import Model
+
+GUESS = 0.01
+"""The share of a typical reading that is taken for noise until it has been estimated."""
+
+
+def sample_frames(readings: Numeric, size: int) -> tuple[Numeric, When]:
+    """`size` evenly spaced frames of each recording that hold readings, padded with NaN, and where they lie."""
+    xp, frames = namespace(readings), readings.shape[1]
+    stride = max(1, frames // (64 * size))
+    usable = (xp.abs(readings[:, ::stride]) > 0).sum(-1) >= 2
+    count, slot = usable.sum(-1, keepdims=True), np.arange(size)
+    rank = xp.where(count > size, slot * (count - 1) // max(size - 1, 1), xp.minimum(slot, usable.shape[1] - 1))
+    index = stride * xp.take_along_axis(xp.argsort(~usable, axis=-1, stable=True), rank, -1)
+    chosen = readings[np.arange(len(readings))[:, None], index]
+    return xp.where((slot < count)[..., None], chosen, np.nan), When(index / max(frames - 1, 1))
+
+
+def fields_of(model: Model, sample: Recordings, disturbance: Scalar = 0.0) -> Recordings:
+    """The readings in µT, less their offsets and a `disturbance` (T), with NaN where they are clipped."""
+    offset, limit = (model.unslotted(a)[:, 0] for a in (model.offset, model.limit))
+    values = sample / MICROTESLA
+    xp = namespace(model, sample, disturbance)
+    return xp.where(xp.abs(values) < limit, values - (offset + disturbance / MICROTESLA), np.nan)
+
+
+def third_differences(model: Model, readings: Recordings, disturbance: Scalar = 0.0) -> tuple[Numeric, Numeric]:
+    """A sample of them in µT, scaled like white noise, and the field at each. Smooth motion adds little."""
+    frames = readings.shape[1]
+    a, b, c, d = (
+        fields_of(model, readings[:, i : frames - 3 + i : max(2, frames // 1024)], disturbance) for i in range(4)
+    )
+    return (a - 3 * b + 3 * c - d) / 20**0.5, (b + c) / 2
+
+
+def nominal_noise(model: Model, sample: Numeric, disturbance: Scalar = 0.0) -> NoiseLevel:
+    """The rig's noise if it is known, else a guess whose two parts are equal at a typical reading."""
+    ones = np.ones(len(sample), model.dtype)
+    if model.noise_known:
+        return NoiseLevel(model.stated[0] * ones, model.stated[1] * ones, ones)
+    xp = namespace(model, sample, disturbance)
+    size = xp.abs(fields_of(model, sample, disturbance)).reshape(len(sample), -1)
+    typical = xp.nan_to_num(median(size, size > 0), nan=1).astype(model.dtype)
+    return NoiseLevel(GUESS * MICROTESLA * typical, GUESS * ones, ones)
+
+
+@jax.default_matmul_precision("highest")
+def uniform_part(model: Model, sample: Recordings) -> tuple[Float[Numeric, "recordings 3"], Numeric]:
+    """The uniform field (T) closest to the channels' medians: a start when the background swamps the magnet.
+
+    Also gives how many times larger that field is than the typical rest of a reading.
+    """
+    xp = namespace(model, sample)
+    values = fields_of(model, sample).mT
+    middle = median(values, xp.isfinite(values))
+    rows = xp.isfinite(middle)[..., None] * model.channel_axes
+    normal = rows.mT @ rows + 1e-6 * np.eye(3)
+    uniform = xp.linalg.solve(normal, rows.mT @ xp.nan_to_num(middle)[..., None])
+    rest = abs(values - rows @ uniform).reshape(len(values), -1)
+    return uniform[..., 0] * MICROTESLA, xp.sqrt(((rows @ uniform) ** 2).mean((1, 2))) / median(rest, xp.isfinite(rest))

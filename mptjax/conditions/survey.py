@@ -1,0 +1,260 @@
+"""Rounds of fitting a sample of a recording's frames, until its noise and background are known."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
+from mptjax._core.statistics import choose, median
+from mptjax.conditions.clock import When
+from mptjax.conditions.conditions import Conditions, Recordings, observed
+from mptjax.conditions.disturbances.background import Background, Update, between_knots, knot_count, update_background
+from mptjax.conditions.evidence import Posed, evidence, misfits
+from mptjax.conditions.noise import Estimate, estimate_noise, scaled
+from mptjax.conditions.sampling import nominal_noise, sample_frames, uniform_part
+from mptjax.conditions.suspicion import is_suspect
+from mptjax.results import Status
+from mptjax.solve.fit import fit_recordings
+from mptjax.solve.frames import NoiseLevel
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import Rows
+
+ROUNDS = 12
+SPARE = 4096
+"""The degrees of freedom of a sample, which fix the noise to 1%."""
+LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
+"""The frames that fix a background, and the readings that follow its drift."""
+FEWEST = 8
+"""A recording no longer than this is too short to show a background, or a constant strength."""
+LENIENT = 30.0
+"""The tolerance that goes with a guessed noise. A guess is no reason to doubt a fit and search again."""
+ADRIFT, LOST = 0.25, 0.1
+"""The fits are lost if under the first share can be trusted, or if they leave the second share of the reading."""
+SETTLED, RESTLESS = 10.0, 100.0
+"""The chi-square that a last update of the background may gain, and the gain that shows it to be undetermined."""
+BLURRED = 3.0
+"""A background is undetermined if its own error moves each pose as much as the noise moves its position."""
+
+
+class Survey(NamedTuple):
+    """Each field has a leading axis of recordings.
+
+    `knots` and `level` are those of the background's `Update`. `suspect` marks a recording that deserves a closer
+    look, and `misfit` and `scale` are the typical residual and reading, in µT. The rest is as in `Conditions`.
+    """
+
+    noise: NoiseLevel
+    model_error: Numeric
+    knots: Numeric
+    level: Numeric
+    strength: Numeric
+    unfitted: Numeric
+    suspect: Numeric
+    misfit: Numeric
+    scale: Numeric
+
+    @classmethod
+    def plain(cls, noise: NoiseLevel, knots: int = 2) -> "Survey":
+        count, dtype = len(noise.absolute), noise.absolute.dtype
+        no, zero = np.zeros((3, count), bool), np.zeros((2, count), dtype)
+        field, unknown = np.zeros((count, knots, 3), dtype), np.full(count, np.nan, dtype)
+        return cls(noise, no[0], field, np.zeros(count, np.int32), unknown, no[1], no[2], *zero)
+
+    def conditions(self, frames: int, channels: int) -> Conditions:
+        """The findings, with as simple a background as all the recordings are known to allow."""
+        most = 2 if is_traced(self.level) else self.level.max()
+        background = (Background(self.knots if most > 1 else self.knots[:, :1]),) if most else ()
+        untied = np.zeros(len(self.level), bool)
+        return Conditions(
+            self.noise, self.model_error, background, None, self.strength, untied, self.unfitted, (), frames, channels
+        )
+
+
+class Held(NamedTuple):
+    """The `moment` at which each frame is examined, its `dof` there, and whether all share one fitted strength."""
+
+    moment: Numeric
+    dof: Numeric
+    pooled: bool
+
+
+class Signs(NamedTuple):
+    """A round's `update` from so many `frames`, whether its fits are `lost`, and the `dominance` of a uniform field."""
+
+    update: Update
+    frames: Numeric
+    lost: Numeric
+    dominance: Numeric
+
+
+class Ruling(NamedTuple):
+    """Whether to `restart` from the readings' uniform part, and if the background `helped` or is `undetermined`."""
+
+    restart: Numeric
+    helped: Numeric
+    undetermined: Numeric
+
+
+class _State(NamedTuple):
+    """`plain` is the first round's answer, without a background."""
+
+    trial: Survey
+    plain: Survey
+    round: Numeric
+    done: Numeric
+
+
+@dataclasses.dataclass(frozen=True)
+class Surveyor:
+    """Surveys recordings under the rig's background `mode`, in kernels of `block` rows.
+
+    The methods between `survey` and the private ones are the decisions that a rig with no spare channel replaces.
+    """
+
+    model: Model
+    mode: str
+    block: int
+    HELPED: ClassVar[float] = 1.05
+    """The most misfit, over that with no background, at which a background is kept."""
+
+    def survey(self, readings: Recordings, spare: int = SPARE, strength: bool = False) -> Survey:
+        """Survey each recording on a sample with about `spare` degrees of freedom.
+
+        `strength` asks for that even if all else is known. The findings are constants to differentiation.
+        """
+        model, (_, frames, channels) = self.model, readings.shape
+        mode = "none" if frames <= FEWEST and self.mode == "auto" else self.mode
+        if model.noise_known and mode == "none" and not strength:
+            return Survey.plain(nominal_noise(model, readings))
+        model, readings = (
+            lax.stop_gradient((model, readings)) if is_traced(model, readings) else (model, np.asarray(readings))
+        )
+        size = int(np.clip(spare // max(channels - model.unknowns, 1), 128 if model.is_sparse else 64, 512))
+        with np.errstate(all="ignore"):
+            fixed = dataclasses.replace(self, model=model, mode=mode)
+            if frames == 1 and mode == "none" and not strength:
+                return fixed._of_lone_frames(readings)
+            found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size)), size)
+        return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
+
+    def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
+        return Held(fits.moment, fits.dof, False)
+
+    def believes(self, estimate: NoiseLevel, guess: NoiseLevel, held: Held) -> Numeric:
+        return namespace(estimate).isfinite(sum(estimate))
+
+    def discounted(self, found: Survey, signs: Signs, first: Numeric) -> tuple[Survey, Signs]:
+        return found, signs
+
+    def ruling(self, signs: Signs, improved: Numeric) -> Ruling:
+        update = signs.update
+        undetermined = (update.blur > BLURRED) | (update.change > RESTLESS)
+        return Ruling(signs.lost & (signs.dominance > 1), (update.level > 0) & improved, undetermined)
+
+    def concluded(self, found: Survey, readings: Recordings) -> Survey:
+        return found
+
+    def _of_lone_frames(self, readings: Recordings) -> Survey:
+        """One frame cannot tell relative noise from absolute, so it needs no trials."""
+        guess = nominal_noise(self.model, readings)
+        law = guess._replace(relative=0 * guess.relative)
+        trial = observed(self.model, readings, law._replace(tolerance=LENIENT * law.tolerance), (), None)
+        fits = fit_recordings(self.model, trial, self.block)
+        chi_square, dof = fits.chi_square[:, 0], fits.dof[:, 0]
+        return Survey.plain(choose(dof > 0, scaled(law, (chi_square + 1e-12) / dof, dof), guess))
+
+    def _refined(self, readings: Recordings, found: Survey, size: int) -> Survey:
+        """Larger samples for a background, whose own error is common to all frames: no smoothing averages it away."""
+        if is_traced(found):
+            return found
+        _, frames, channels = readings.shape
+
+        def again(found: Survey, which: np.ndarray, larger: int) -> Survey:
+            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(larger))))
+            chosen = readings[which] if len(readings) > 1 else readings
+            return _merged(found, which, self._on_sample(chosen, larger, _rows(found, which)))
+
+        if frames > size and (found.level > 0).any():
+            found = again(found, np.flatnonzero(found.level > 0), min(frames, LARGE_SAMPLE))
+        if (most := min(frames, DRIFT_SAMPLE // max(channels, 24))) > LARGE_SAMPLE:
+            for which in np.argwhere(found.level > 1):  # one at a time, to bound the memory
+                found = again(found, which, most)
+        return found
+
+    def _on_sample(self, readings: Recordings, size: int, known: Survey | None = None) -> Survey:
+        sample, when = sample_frames(readings, size)
+        guess = nominal_noise(self.model, sample)
+        if not (self.model.noise_known or self.model.is_sparse):
+            guess = guess._replace(tolerance=LENIENT * guess.tolerance)
+        start = Survey.plain(guess, knot_count(size))
+        state = _State(start, start, start.level, start.unfitted)
+        if known is not None:
+            given_up = known._replace(unfitted=~start.unfitted, misfit=start.misfit + np.inf)
+            state = _State(known, given_up, start.level + 1, start.unfitted)
+        traced = is_traced(self.model, sample)
+
+        def step(state: _State) -> _State:
+            if traced or not state.done.any():
+                return self._round(sample, when, state)
+            # The few recordings that need more rounds must not make the whole batch take them.
+            left = np.flatnonzero(~state.done)
+            return _merged(state, left, self._round(*_rows((sample, when, state), left)))
+
+        return self.concluded(repeat_while(lambda s: ~s.done.all(), step, state, traced).trial, readings)
+
+    def _round(self, readings: Recordings, when: When, state: _State) -> _State:
+        """Fit the sample under the trial conditions, and learn better ones from what is left."""
+        model, xp = self.model, namespace(self.model, readings, state)
+        waiting = xp.where(state.done[:, None, None], np.nan, readings)
+        seen = observed(model, waiting, state.trial.noise, (Background(state.trial.knots),), when)
+        fits = fit_recordings(model, seen, self.block)
+        fitted, trusted = fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0
+        counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
+        found = state.trial._replace(strength=median(xp.linalg.norm(fits.moment, axis=-1), counted))
+        held = self.held(fits, counted, found.strength)
+        posed, hold, dof = Posed(seen, fits.position, held.moment), held.pooled or model.strength is not None, held.dof
+        if not model.noise_known:
+            guess = nominal_noise(model, readings, seen.disturbance)
+            estimate = estimate_noise(misfits(model, posed, hold, self.block), guess, dof)
+            fallback = Estimate(guess, np.zeros(len(readings), bool))
+            noise, model_error = choose(self.believes(estimate.level, guess, held), estimate, fallback)
+            found = found._replace(noise=noise, model_error=model_error)
+        left = evidence(model, posed.with_noise(found.noise), hold, self.block)
+        found = found._replace(suspect=is_suspect(model, left, dof, readings, found.noise))
+        if self.mode == "none":
+            return state._replace(trial=choose(~state.done, found, state.trial), done=~state.done)
+
+        misfit = left.deviation * xp.sqrt(left.chi_square / dof)
+        lost = (trusted.sum(-1) < ADRIFT * fitted.sum(-1)) | (median(misfit / left.scale, dof > 0) > LOST)
+        update = update_background(model, left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
+        uniform, dominance = uniform_part(model, readings)
+        found = found._replace(misfit=median(misfit, dof > 0), scale=median(left.scale, dof > 0))
+        signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
+        return choose(~state.done, self._next(state, *self.discounted(found, signs, state.round == 0), uniform), state)
+
+    def _next(self, state: _State, found: Survey, signs: Signs, uniform: Numeric) -> _State:
+        """The background to try next or, if the rounds are over, to keep."""
+        first, update = state.round == 0, signs.update
+        plain = choose(first, found, state.plain)
+        ruling = self.ruling(signs, (found.misfit <= self.HELPED * plain.misfit) | (self.mode != "auto"))
+        restart = first & ruling.restart
+        settled = (update.change < SETTLED) | (first & (update.level == 0))
+        done = (settled & ~restart) | (state.round + 1 >= ROUNDS)
+        knots = choose(restart, uniform[:, None], update.knots)
+        trial = found._replace(knots=knots, level=update.level, unfitted=ruling.undetermined)
+        return _State(choose(done & ~ruling.helped, plain, trial), plain, state.round + 1, done)
+
+
+def _rows(tree: Any, which: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf[which], tree)
+
+
+def _merged(whole: Any, which: np.ndarray, part: Any) -> Any:
+    """A copy of `whole` with `part` in the place of the recordings `which`."""
+    merged = jax.tree.map(np.array, whole)
+    for leaf, values in zip(jax.tree.leaves(merged), jax.tree.leaves(part), strict=True):
+        leaf[which] = values
+    return merged

@@ -1,0 +1,1 @@
+from .paper.denoise import *  # noqa: F403

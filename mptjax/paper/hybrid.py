@@ -1,0 +1,78 @@
+"""`track_hybrid`: the paper's pipeline, from readings to a denoised track, as one jitted function."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mptjax._core.arrays import Numeric, is_traced, namespace, unit
+from mptjax._runtime.blocks import returned_like
+from mptjax._runtime.kernels import Kernel
+from mptjax.conditions.clock import Timing, checked_times, timing
+from mptjax.conditions.faults.screening import can_screen
+from mptjax.paper.denoise.features import steps
+from mptjax.paper.denoise.poses import denoised, without_gaps
+from mptjax.paper.denoise.weights import Weights, chosen_weights
+from mptjax.paper.pairs import locate_pairs, pair_job
+from mptjax.pipelines.conditions import conditions_of
+from mptjax.results import Fault, Status, Track, flag
+from mptjax.rig.rig import Rig
+
+
+def track_hybrid(
+    rig: Rig, readings: Any, times: Any, *, denoiser: str | None = None, weights: Any = None, fused: bool = True
+) -> Track:
+    """`locate_pairs`, then the wavelet, then a GRU, for evenly spaced `readings` (T) taken at `times` (s).
+
+    Args:
+        denoiser: "hybrid" (the default: the wavelet and a two-way GRU), "small-hybrid" (the paper's, at the size
+            of its Table 1), or "wavelet", "cnn" or "gru" alone.
+        weights: your own `Weights`, or their file, in place of the shipped ones.
+        fused: run all steps as one jitted function, which compiles anew for each shape of `readings`. Otherwise
+            they run one after another, and share their compilations between recordings of any length.
+
+    The result is differentiable in the readings, the rig and the weights. A network gives no honest error, so
+    `covariance` and `chi_square` are `None`. Each frame keeps the flags of its pair solution.
+    """
+    job = pair_job(rig, readings)
+    shape, recordings, times = job.shape, job.readings, checked_times(times, job.shape)
+    weights = chosen_weights(denoiser, weights)
+    faults: tuple[Fault, ...] = ()
+    if fused and can_screen(rig, job.model, recordings):
+        conditions = conditions_of(job, None)
+        recordings, faults = conditions.observed(job.model, recordings).readings, conditions.faults
+    result: Any = (_as_one if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
+    unfitted = result.unfitted_background.reshape(shape[:-1])
+    result = dataclasses.replace(result, times=None, unfitted_background=None)
+    result = dataclasses.replace(job.shaped(result), unfitted_background=unfitted)
+    if namespace(readings) is not jnp and not is_traced(result):
+        result = jax.device_get(result)
+    return dataclasses.replace(returned_like(result, readings), times=times, faults=faults or result.faults)
+
+
+def _steps(rig: Rig, readings: Numeric, time: Timing, weights: Weights | None) -> Track:
+    fit = locate_pairs(rig, readings)
+    position, step, moment = denoised(weights, fit.position, fit.moment)
+    xp = namespace(position, time)
+    known = xp.isfinite(fit.position[..., :1])
+    direction = without_gaps(unit(xp.where(known, moment, 0)), known)
+    interval = (time.intervals * time.tick).astype(position.dtype)[..., None]
+    moving = known & ~time.bad[..., None] & (readings.shape[1] > 1)
+    rates = (xp.where(known, step, 0), xp.cross(direction, steps(direction)))
+    velocity, spin = (xp.where(moving, rate / interval, np.nan) for rate in rates)
+    status = fit.status | flag(time.bad, Status.BAD_TIME)
+    found = {name: getattr(fit, name) for name in ("background", "unfitted_background", "faults")}
+    return Track(position, moment, None, None, None, status, time.tick, velocity, spin, **found)
+
+
+pipeline = Kernel(_steps)
+"""The whole of `track_hybrid` after its checks. The pair solver takes most of it, so it has the solvers' options."""
+
+
+def _as_one(*arguments: Any) -> Track:
+    if is_traced(arguments):
+        return pipeline(*arguments)
+    with jax.core.eval_context():
+        return pipeline.compiled()(*arguments)

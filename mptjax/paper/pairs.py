@@ -1,0 +1,61 @@
+"""`locate_pairs`: the paper's solver."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.errors import InputError
+from mptjax._runtime.blocks import frame_by_frame, map_blocks, returned_like
+from mptjax.conditions.survey import FEWEST
+from mptjax.paper.following import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
+from mptjax.pipelines.conditions import conditions_of
+from mptjax.pipelines.recordings import Job
+from mptjax.results import Fit
+from mptjax.rig.rig import Rig
+from mptjax.sources.dipole import Dipole
+
+
+def locate_pairs(rig: Rig, readings: Any, *, average: str = "weighted") -> Fit:
+    """The paper's pose for each frame of `readings` (T): the average of the solutions of all sensor pairs.
+
+    The closed form is that of a point dipole, so a rig with another source is refused. Each pair takes Newton steps on
+    β from the previous frame's β. The roots of `solve_pair` give the first start, and a new one wherever Newton's
+    method fails. `average` is "mean", as in the paper, or "weighted", which favours the pairs that explain all channels
+    and gives wild ones next to no say. Sensors with fewer than three axes form no pairs. `covariance` is `None`.
+    """
+    if average not in ("weighted", "mean"):
+        raise InputError(f"average must be 'weighted' or 'mean', got {average!r}")
+    job = pair_job(rig, readings)
+    (count, frames, _), conditions = job.readings.shape, conditions_of(job, None, strength=True)
+    strength = conditions.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
+    series = PairRows(conditions.observed(job.model, job.readings), strength[:, None])
+
+    def in_whole_runs(array: Numeric) -> Numeric:
+        padding = [(0, 0), (0, -frames % RUN)] + [(0, 0)] * (array.ndim - 2)
+        return namespace(array).pad(array, padding) if array.shape[1] == frames else array
+
+    size = pairs_block_size(count * (frames + -frames % RUN))
+    solve = functools.partial(map_blocks, pairs_block, job.model, size=size, weighted=average == "weighted")
+    rows = jax.tree.map(lambda a: a[:, :frames], frame_by_frame(solve, jax.tree.map(in_whole_runs, series)))
+    return returned_like(dataclasses.replace(job.as_fit(conditions, rows), covariance=None), readings)
+
+
+def pair_job(rig: Rig, readings: Any) -> Job:
+    """The job, if the pair solver can do it."""
+    job = Job.of(rig, readings)
+    if rig.source is not None and type(rig.source) is not Dipole:
+        raise InputError(
+            f"the paper's pair solver is for point dipoles, but this rig's source is a {type(rig.source).__name__}; "
+            "use locate or track (--method fit or smooth), or give the rig a Dipole ([magnet] point = true)"
+        )
+    if not len(sensor_pairs(rig.counts)):
+        raise InputError("the pair solver needs at least two three-axis sensors; use locate (--method fit)")
+    if not is_traced(rig.axes):
+        for sensor in np.flatnonzero(np.equal(rig.counts, 3)):
+            if np.linalg.matrix_rank(np.asarray(rig.axes)[rig.sensor_of_channel == sensor], rtol=1e-4) < 3:
+                raise InputError(f"the axes of sensor {rig.names[sensor]} lie in one plane, so it forms no pair")
+    return job

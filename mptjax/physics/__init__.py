@@ -1,1 +1,0 @@
-"""The field of a source, apart from any sensor or solver."""

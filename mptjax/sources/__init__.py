@@ -1,0 +1,1 @@
+"""The field of a magnet, apart from any sensor or solver."""

@@ -1,0 +1,134 @@
+"""The noise, the strength and the start of a track, from each frame's several solutions."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.statistics import OUTLYING, chi_square_quantile, choose, variance_factor
+from mptjax.conditions.clock import Timing
+from mptjax.conditions.conditions import Conditions, Recordings
+from mptjax.conditions.evidence import Evidence, Posed, evidence, misfits
+from mptjax.conditions.noise import Estimate, estimate_noise, noise_of_residuals
+from mptjax.conditions.sampling import nominal_noise, sample_frames, third_differences
+from mptjax.conditions.survey import FEWEST, LARGE_SAMPLE
+from mptjax.smooth.anchors import Anchors
+from mptjax.smooth.tiling import over_windows
+from mptjax.smooth.window import Smoothed
+from mptjax.solve.fit import fit_recordings
+from mptjax.solve.frames import Observed
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import RIVAL, Rows
+from mptjax.sparse.branches import choose_block, common_strength, near_leaps, options_of
+
+SAMPLE = 64
+"""The frames whose solutions vote on the strength, and the fewest that check the noise."""
+AGREEMENT = 0.3
+"""How far, in log variance, the residuals may be from the roughness's noise, beyond four standard errors."""
+ROUGH_TOLERANCE = 1.2
+"""The tolerance that goes with that noise, which the residuals have borne out only so far."""
+LARGEST_CHANGE = 0.2
+"""The most that one linear step may change the strength."""
+
+
+def _fixed(tree: Any) -> Any:
+    return lax.stop_gradient(tree) if is_traced(tree) else tree
+
+
+def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, block: int) -> Conditions:
+    """`conditions` for a track: the strength that suits most frames, and the noise about poses that are held to it."""
+    given, (model, readings, conditions) = conditions, _fixed((model, readings, conditions))
+    xp, (recordings, frames, _) = namespace(model, readings, conditions), readings.shape
+    readings = conditions.observed(model, readings).readings
+    strength, tied = xp.ones((recordings, 1), model.dtype), conditions.tied
+    if model.strength is None:
+        votes = conditions.observed(model, *sample_frames(readings, min(frames, SAMPLE)))
+        logarithm, tied = common_strength(options_of(model, votes, strength, False))
+        strength = xp.exp(logarithm)[:, None].astype(model.dtype)
+    else:
+        strength = strength * model.strength
+    seen = conditions.observed(
+        model, *sample_frames(readings, min(frames, int(np.clip(frames // 16, SAMPLE, LARGE_SAMPLE))))
+    )
+    best = options_of(model, seen, strength, True)
+    posed, dof = _posed(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
+    if not model.noise_known:
+        noise, model_error = _noise(model, readings, conditions, posed, dof, block)
+        given, posed = dataclasses.replace(given, noise=noise, model_error=model_error), posed.with_noise(noise)
+    strength = strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))
+    return dataclasses.replace(given, strength=(strength[:, 0] * model.moment_unit).astype(model.dtype), tied=tied)
+
+
+def from_branches(model: Model, observed: Observed, conditions: Conditions, time: Timing, block: int) -> Anchors:
+    """Start from the path through each frame's solutions that keeps one strength and does not jump."""
+    model, observed, conditions, time = _fixed((model, observed, conditions, time))
+    frames, strength = observed.readings.shape[1], conditions.strength[:, None] / model.moment_unit
+    held = options_of(model, observed, strength, True)
+    chosen = over_windows(choose_block, None, (held, time.intervals.astype(model.dtype)), frames)
+    step = max(1, frames // LARGE_SAMPLE)
+    seen, pose, anchored = jax.tree.map(lambda a: a[:, ::step], (observed, chosen.pose, chosen.anchored))
+    posed, dof = _posed(model, seen, pose, strength, anchored)
+    strength = (strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
+        model.dtype
+    )
+    return Anchors(chosen._replace(ambiguous=chosen.ambiguous | conditions.tied[:, None]), strength, chosen.anchored)
+
+
+def reviewed(
+    model: Model, observed: Observed, time: Timing, anchors: Anchors, smoothed: Smoothed, block: int
+) -> tuple[Anchors, Rows | None]:
+    """The anchors with the frames that the smoothed path casts doubt on, and the fits of those that stand alone."""
+    chosen = anchors.chosen
+    if model.volume is None:  # with one, few wrong solutions are left to follow
+        chosen = chosen._replace(ambiguous=chosen.ambiguous | near_leaps(smoothed.pose[..., :3], time))
+    # With no neighbours to lean on, a frame that the common strength does not suit is best fitted freely.
+    lone = smoothed.loose & ~(chosen.anchored & smoothed.fixes_a_pose & (smoothed.chi_square < RIVAL))
+    anchors = Anchors(chosen, anchors.strength, lone)
+    if not is_traced(lone) and not lone.any():
+        return anchors, None
+    readings = namespace(lone, observed).where(lone[..., None], observed.readings, np.nan)
+    return anchors, fit_recordings(model, observed._replace(readings=readings), block)
+
+
+def _posed(model: Model, seen: Observed, pose: Numeric, strength: Numeric, counted: Numeric) -> tuple[Posed, Numeric]:
+    """The frames at poses with a unit direction, held to `strength`, and the degrees of freedom that they leave."""
+    xp, moment = namespace(seen, pose), (model.moment_unit * strength)[..., None] * pose[..., 3:]
+    spare = xp.isfinite(seen.readings).sum(-1) - (model.source.unknowns - 1)
+    return Posed(seen, model.origin + model.length * pose[..., :3], moment), xp.where(counted, spare.clip(0), 0)
+
+
+def _noise(
+    model: Model, readings: Recordings, conditions: Conditions, posed: Posed, dof: Numeric, block: int
+) -> Estimate:
+    """The noise that the readings' third differences show, if the residuals bear it out, and else the residuals' own.
+
+    Every channel counts in the differences, so they tell absolute noise from relative far better. Motion that is not
+    smooth makes them too large.
+    """
+    xp, seen = namespace(model, posed), posed.observed
+    guess, found = (
+        nominal_noise(model, seen.readings, seen.disturbance),
+        Estimate(conditions.noise, conditions.model_error),
+    )
+    rough, agrees = found, np.zeros(len(readings), bool)
+    if readings.shape[1] > 2 * FEWEST:
+        differences = third_differences(model, readings, seen.disturbance.mean(1, keepdims=True))
+        level = noise_of_residuals(*differences, guess, model.unslotted(model.absolute)[:, 0]).level
+        rough = Estimate(level._replace(tolerance=xp.full_like(level.tolerance, ROUGH_TOLERANCE)), agrees)
+        factor = variance_factor(evidence(model, posed.with_noise(rough.level), True, block).chi_square, dof)
+        agrees = abs(xp.log(factor)) < AGREEMENT + 4 * xp.sqrt(2 / dof.sum(-1))
+    if is_traced(agrees) or not agrees.all():
+        estimate = estimate_noise(misfits(model, posed, True, block), guess, dof)
+        found = choose(xp.isfinite(sum(estimate.level)) & (dof.sum(-1) > FEWEST), estimate, found)
+    return choose(agrees, rough, found)
+
+
+def _change_of_strength(model: Model, left: Evidence, dof: Numeric) -> Numeric:
+    """The relative change, (recordings, 1), that the frames ask for together."""
+    xp, signal = namespace(left, dof), left.unabsorbed((left.weights * left.signal)[..., None, :])[..., 0, :]
+    counted = (dof > 0) & (left.chi_square < chi_square_quantile(dof, OUTLYING)) & (model.strength is None)
+    pull, stiffness = (xp.where(counted[..., None], signal * a, 0).sum((1, 2)) for a in (left.residual, signal))
+    return xp.clip(pull / (stiffness + 1), -LARGEST_CHANGE, LARGEST_CHANGE)[:, None]

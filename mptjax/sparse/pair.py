@@ -1,0 +1,69 @@
+"""Two three-axis sensors: their frame of reference, and starts from their closed form."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from mptjax._core.arrays import cross, dot, perpendiculars
+from mptjax._core.lanes import total
+from mptjax._core.ranking import lowest, repeats
+from mptjax.rig.rig import Rig
+from mptjax.solve.frames import ANYWHERE, Frames, each_start
+from mptjax.solve.model import Model, model_of
+from mptjax.solve.newton import linearised
+from mptjax.solve.search import Candidates, Starts
+from mptjax.sparse.roots import STARTS, pair_starts
+
+PAIR = (3, 3)
+"""The channels of each sensor."""
+SAME_START = 0.02
+"""Starts closer than this, in rig sizes, lead to one solution."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RootStarts(Starts):
+    """The four distinct roots or near-roots that fit best. They are exact for a dipole with no channel missing."""
+
+    count: ClassVar[int] = 4
+    rough: ClassVar[bool] = False
+
+    def finder(self, model: Model) -> Callable[[Frames], Candidates]:
+        return functools.partial(likeliest_starts, model)
+
+
+def solver_model(rig: Rig, dtype: np.dtype) -> Model:
+    """The model of any rig, with the closed form's starts if it is a pair."""
+    return model_of(rig, dtype, RootStarts() if rig.counts == PAIR else None)
+
+
+def likeliest_starts(model: Model, frames: Frames) -> Candidates:
+    starts = in_pair_frame(model, frames, pair_starts)
+    wide = each_start(frames._replace(weights=frames.even, strength=None), STARTS)
+    misfit = linearised(model, wide, starts.reshape(len(starts), -1)).chi_square.reshape(STARTS, -1)
+    return lowest(starts, misfit + 1e3 * repeats(starts[:3], misfit, SAME_START), RootStarts.count)
+
+
+def in_pair_frame(model: Model, frames: Frames, solver: Callable[..., Array], *positions: Array) -> Array:
+    """`solver(*positions, b0, b1)`, which works in the pair's frame, as poses (·, k, lanes) of the model."""
+    start = model.sensors[:, 0, 0]
+    line = model.sensors[:, 0, 1] - start
+    length = jnp.sqrt(dot(line, line))
+    basis = jnp.stack([line / length, *perpendiculars(line / length)])
+
+    def into(vector: Array) -> Array:
+        return total(basis.swapaxes(0, 1) * vector[:, None])
+
+    def out_of(vector: Array) -> Array:
+        return total(basis[:, :, None] * vector[:, None])
+
+    rows = model.axes.swapaxes(0, 1)
+    dual = jnp.stack([cross(rows[1], rows[2]), cross(rows[2], rows[0]), cross(rows[0], rows[1])])
+    fields = total(dual * frames.values[:, None]) / dot(rows[0], dual[0])
+    poses = solver(*(into(p - start) / length for p in positions), into(fields[:, 0]), into(fields[:, 1]))
+    poses = jnp.concatenate([start[..., None] + length * out_of(poses[:3]), length**3 * out_of(poses[3:])])
+    return jnp.where(jnp.isfinite(poses).all(0), poses, ANYWHERE)

@@ -1,0 +1,75 @@
+"""Surveying a rig with no spare channel. The magnet's constant strength leaves one residual a frame."""
+
+import dataclasses
+from typing import ClassVar
+
+from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.statistics import median
+from mptjax.conditions.conditions import Recordings
+from mptjax.conditions.sampling import third_differences
+from mptjax.conditions.survey import FEWEST, RESTLESS, Held, Ruling, Signs, Survey, Surveyor
+from mptjax.solve.frames import NoiseLevel
+from mptjax.solve.model import Model
+from mptjax.solve.verdict import Rows
+
+CREDIBLE = 15.0
+"""Strengths that scatter by this many times the guessed noise, far more than any sensor's, are of different magnets."""
+SWAMPED = 6.0
+"""Two sensors read a uniform field as a magnet at rest half-way between them, and fit that well. Such a field is
+certain once it is this many times the rest of the readings.
+"""
+MOTION = 2000.0
+"""Only the magnet's moving about fixes a background, and then its blur times the frames stays under this."""
+ROUGHNESS, FAIR_MODEL = 3.0, 0.01
+"""A disturbance is left if the misfit is this many times the readings' own roughness, and this share of them."""
+
+
+def surveyor_for(model: Model, mode: str, block: int) -> Surveyor:
+    """The surveyor of any rig."""
+    if model.channels > model.source.unknowns:
+        return Surveyor(model, mode, block)
+    return (_ThinSurveyor if mode == "auto" else _PoolingSurveyor)(model, mode, block)
+
+
+@dataclasses.dataclass(frozen=True)
+class _PoolingSurveyor(Surveyor):
+    """Holds all frames to one strength."""
+
+    def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
+        if self.model.strength is not None or counted.shape[1] <= FEWEST:
+            return super().held(fits, counted, strength)
+        xp = namespace(fits, strength)
+        moment = fits.moment * (strength[:, None] / xp.linalg.norm(fits.moment, axis=-1))[..., None]
+        return Held(moment, xp.where(counted, fits.dof + 1, 0), True)
+
+    def believes(self, estimate: NoiseLevel, guess: NoiseLevel, held: Held) -> Numeric:
+        plausible = (estimate.absolute < CREDIBLE * guess.absolute) & (estimate.relative < CREDIBLE * guess.relative)
+        return super().believes(estimate, guess, held) & (plausible | (not held.pooled))
+
+
+@dataclasses.dataclass(frozen=True)
+class _ThinSurveyor(_PoolingSurveyor):
+    """Also has to tell from that one residual whether there is a background."""
+
+    HELPED: ClassVar[float] = 0.75
+
+    def discounted(self, found: Survey, signs: Signs, first: Numeric) -> tuple[Survey, Signs]:
+        if self.model.volume is not None:
+            return found, signs
+        # Nothing chooses among each frame's solutions, so their strengths tell nothing.
+        update = signs.update._replace(level=signs.update.level * ~first)
+        return found._replace(misfit=0 * found.misfit), signs._replace(update=update, lost=signs.lost & False)
+
+    def ruling(self, signs: Signs, improved: Numeric) -> Ruling:
+        update, certain = signs.update, signs.dominance > SWAMPED
+        undetermined = (update.blur * signs.frames > MOTION) | (update.change > RESTLESS) | (update.level == 0)
+        return Ruling(certain | signs.lost, certain | (improved & ~undetermined), undetermined)
+
+    def concluded(self, found: Survey, readings: Recordings) -> Survey:
+        if readings.shape[1] <= 2 * FEWEST:
+            return found
+        rough = (
+            namespace(self.model, readings).abs(third_differences(self.model, readings)[0]).reshape(len(readings), -1)
+        )
+        left = (found.misfit > ROUGHNESS * median(rough, rough > 0)) & (found.misfit > FAIR_MODEL * found.scale)
+        return found._replace(unfitted=found.unfitted | left)

@@ -1,5 +1,0 @@
-"""What a recording as a whole tells about its frames: its noise, its background and its faulty channels.
-
-The work on each frame is jitted. The statistics over frames are written for NumPy and JAX alike, with a leading
-axis of recordings, so that an ordinary call has nothing to compile for them.
-"""
