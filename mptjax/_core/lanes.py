@@ -36,7 +36,7 @@ def identity(size: int, like: Array) -> Array:
     return jnp.eye(size, dtype=like.dtype).reshape(size, size, *[1] * (like.ndim - 2))
 
 
-def diagonal(matrix: Float[Array, "n n ..."]) -> Float[Array, "n ..."]:
+def diagonal(matrix: Float[Array, "n m ..."]) -> Float[Array, "n ..."]:
     return matrix.reshape(-1, *matrix.shape[2:])[:: matrix.shape[1] + 1]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.arrays import Numeric, Tree, namespace
 
 GAUSSIAN_MEDIAN = 0.6744897501960817
 """The median size of a standard Gaussian."""
@@ -38,6 +38,19 @@ def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:
     rough = median(chi_square / chi_square_quantile(dof, 0.0), dof > 0)
     inlier = (dof > 0) & (chi_square <= rough[..., None] * chi_square_quantile(dof, OUTLYING))
     return xp.where(inlier, chi_square, 0).sum(-1) / xp.where(inlier, dof, 0).sum(-1)
+
+
+def rows_of(tree: Tree, which: Any) -> Tree:
+    """The recordings `which` of each leaf."""
+    return jax.tree.map(lambda leaf: leaf[which], tree)
+
+
+def replaced_rows(whole: Tree, which: Any, part: Tree) -> Tree:
+    """A copy of `whole`, in NumPy, with `part` in the place of the recordings `which`."""
+    merged = jax.tree.map(np.array, whole)
+    for leaf, values in zip(jax.tree.leaves(merged), jax.tree.leaves(part), strict=True):
+        leaf[which] = values
+    return merged
 
 
 def choose(condition: Numeric, first: Any, second: Any) -> Any:

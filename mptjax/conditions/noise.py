@@ -1,16 +1,26 @@
 """The one noise estimator: the absolute and relative parts that best explain some residuals."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from mptjax._core.arrays import Numeric, Scalar, namespace
-from mptjax._core.statistics import GAUSSIAN_MEDIAN, OUTLYING, chi_square_quantile, median, quantile, variance_factor
-from mptjax.conditions.evidence import Misfits
+from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace
+from mptjax._core.statistics import (
+    GAUSSIAN_MEDIAN,
+    OUTLYING,
+    chi_square_quantile,
+    median,
+    quantile,
+    replaced_rows,
+    variance_factor,
+)
+from mptjax.conditions.evidence import Posed, evidence
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.frames import NoiseLevel
+from mptjax.solve.model import Model
 
 RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
 """The trial sizes of the relative noise at a typical reading, over the absolute noise."""
@@ -33,31 +43,71 @@ class Estimate(NamedTuple):
     model_error: Numeric
 
 
-def estimate_noise(under: Callable[[NoiseLevel], Misfits], guess: NoiseLevel, dof: Numeric) -> Estimate:
-    """The noise by maximum likelihood, from the misfits `under` trial levels, whose frames have these `dof`.
+Misfits = Callable[[NoiseLevel, Any], tuple[Numeric, Numeric]]
+"""Under trial levels (trials, recordings), each frame's chi-square and the rest of its −2 log likelihood.
 
-    The parts of `guess` are equal at a typical reading. The tolerance widens the test of fit by as much as the frames
-    differ among themselves: model error, unlike noise, varies with the pose.
-    """
-    xp, counted, mix = namespace(guess, dof), dof > 0, (1 / np.hypot(1, RATIOS)).astype(guess.absolute.dtype)[:, None]
-    trials = NoiseLevel(
-        mix * guess.absolute, mix * RATIOS.astype(mix.dtype)[:, None] * guess.relative, mix + 0 * guess[2]
+The second argument is an index that picks those recordings.
+"""
+
+
+def noise_of_frames(model: Model, posed: Posed, hold: bool, block: int, guess: NoiseLevel, dof: Numeric) -> Estimate:
+    """The noise that the frames leave about their poses, by restricted maximum likelihood."""
+
+    def under(trials: NoiseLevel, which: Any) -> tuple[Numeric, Numeric]:
+        count, recordings = trials.absolute.shape
+
+        def repeated(leaf: Numeric) -> Numeric:
+            return leaf if len(leaf) == 1 else namespace(leaf).concatenate([leaf[which]] * count)
+
+        frames = jax.tree.map(repeated, posed).with_noise(NoiseLevel(*(part.ravel() for part in trials)))
+        left = evidence(model, frames, hold, block)
+        return left.chi_square.reshape(count, recordings, -1), left.volume.reshape(count, recordings, -1)
+
+    return _estimate(under, guess, dof)
+
+
+def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric) -> Estimate:
+    """The likeliest noise for frames with these `dof`. The parts of `guess` are equal at a typical reading."""
+    mix = (np.stack([1 + 0 * RATIOS, RATIOS, 1 + 0 * RATIOS]) / np.hypot(1, RATIOS))[..., None]
+    trials = NoiseLevel(*(share.astype(part.dtype) * part for share, part in zip(mix, guess, strict=True)))
+
+    def judged(count: int, which: Any) -> tuple[Estimate, Numeric]:
+        some = NoiseLevel(*(part[:count, which] for part in trials))
+        return _likeliest(some, *under(some, which), dof[which])
+
+    if is_traced(guess, dof):
+        return judged(len(RATIOS), slice(None))[0]
+    # Where the likelihood falls from the start, the other trials cannot win.
+    estimate, rising = judged(2, slice(None))
+    return (
+        replaced_rows(estimate, which, judged(len(RATIOS), which)[0])
+        if len(which := np.flatnonzero(rising))
+        else estimate
     )
-    chi_square, volume = under(trials)
-    factor = variance_factor(chi_square.astype(float), dof)[..., None]
+
+
+def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Numeric) -> tuple[Estimate, Numeric]:
+    """The best of the trials, and whether the second is likelier than the first.
+
+    The tolerance widens the test of fit by as much as the frames differ among themselves: model error, unlike noise,
+    varies with the pose.
+    """
+    xp, counted = namespace(trials, chi_square, dof), dof > 0
+    factor = variance_factor(chi_square, dof)[..., None]
     chi_square = chi_square / factor
     wild = counted & ~(chi_square < chi_square_quantile(dof, OUTLYING)).any(0)
-    counted = counted & ~wild
     deviance = dof * xp.log(factor) + (STUDENT + dof) * xp.log1p(chi_square / STUDENT) + volume
+    rising = xp.where(counted, deviance[0] - deviance[1], 0).sum(-1) > 0
+    counted = counted & ~wild
     gains = xp.where(counted, deviance[0] - deviance, 0)
     # Relative noise shows in most frames. Spikes, which a fit can half absorb, make it look good in only a few.
     widespread = 2 * xp.clip(gains, -ONE_FRAME, ONE_FRAME).sum(-1) > EVIDENCE + ONE_FRAME * wild.sum(-1)
-    best = xp.argmax(xp.where((gains.sum(-1) > EVIDENCE) & widespread, gains.sum(-1), 0), 0)
+    best = xp.argmax(xp.where((gains.sum(-1) > EVIDENCE) & widespread & rising, gains.sum(-1), 0), 0)
     at = best, np.arange(len(best))
     # A relative part is the mark of model error, which grows fastest in the few frames closest to a sensor.
     tolerance = xp.clip(_unevenness(chi_square[at], dof, counted), xp.where(best > 0, RELATIVE_TOLERANCE, 1), WIDEST)
     law = NoiseLevel(xp.asarray(trials.absolute)[at], xp.asarray(trials.relative)[at], tolerance)
-    return Estimate(scaled(law, factor[at][..., 0], dof.sum(-1)), tolerance > MODEL_ERROR)
+    return Estimate(scaled(law, factor[at][..., 0], dof.sum(-1)), tolerance > MODEL_ERROR), rising
 
 
 def scaled(law: NoiseLevel, factor: Numeric, dof: Numeric) -> NoiseLevel:
@@ -77,7 +127,7 @@ def _unevenness(chi_square: Numeric, dof: Numeric, counted: Numeric) -> Numeric:
 
 
 def noise_of_residuals(residuals: Numeric, readings: Numeric, guess: NoiseLevel, pattern: Scalar = 1.0) -> Estimate:
-    """`estimate_noise` for independent `residuals` of `readings`, both (recordings, groups, ·) in µT or NaN.
+    """The noise of independent `residuals` of `readings`, both (recordings, groups, ·) in µT or NaN.
 
     A group counts as a frame. `pattern` says how the absolute noises along the last axis compare.
     """
@@ -89,10 +139,9 @@ def noise_of_residuals(residuals: Numeric, readings: Numeric, guess: NoiseLevel,
         for a in (counted, xp.where(counted, residuals**2, 0), xp.where(counted, readings, 0), pattern)
     )
 
-    def under(trials: NoiseLevel) -> Misfits:
-        variance = noise_variance(
-            trials.absolute[..., None] / MICROTESLA * pattern, trials.relative[..., None], readings
-        )
-        return Misfits((squares / variance).sum(0) + 1e-30, (counted * xp.log(variance)).sum(0))
+    def under(trials: NoiseLevel, which: Any) -> tuple[Numeric, Numeric]:
+        absolute = trials.absolute[..., None] / MICROTESLA * pattern[:, :, which]
+        variance = noise_variance(absolute, trials.relative[..., None], readings[:, :, which])
+        return (squares[:, :, which] / variance).sum(0) + 1e-30, (counted[:, :, which] * xp.log(variance)).sum(0)
 
-    return estimate_noise(under, guess, counted.sum(0)[0])
+    return _estimate(under, guess, counted.sum(0)[0])

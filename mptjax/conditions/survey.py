@@ -1,19 +1,18 @@
 """Rounds of fitting a sample of a recording's frames, until its noise and background are known."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import jax
 import numpy as np
 from jax import lax
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
-from mptjax._core.statistics import choose, median
+from mptjax._core.statistics import choose, median, replaced_rows, rows_of
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import Conditions, Recordings, observed
 from mptjax.conditions.disturbances.background import Background, Update, between_knots, knot_count, update_background
-from mptjax.conditions.evidence import Posed, evidence, misfits
-from mptjax.conditions.noise import Estimate, estimate_noise, scaled
+from mptjax.conditions.evidence import Posed, evidence
+from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import nominal_noise, sample_frames, uniform_part
 from mptjax.conditions.suspicion import is_suspect
 from mptjax.results import Status
@@ -175,7 +174,7 @@ class Surveyor:
         def again(found: Survey, which: np.ndarray, larger: int) -> Survey:
             found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(larger))))
             chosen = readings[which] if len(readings) > 1 else readings
-            return _merged(found, which, self._on_sample(chosen, larger, _rows(found, which)))
+            return replaced_rows(found, which, self._on_sample(chosen, larger, rows_of(found, which)))
 
         if frames > size and (found.level > 0).any():
             found = again(found, np.flatnonzero(found.level > 0), min(frames, LARGE_SAMPLE))
@@ -201,7 +200,7 @@ class Surveyor:
                 return self._round(sample, when, state)
             # The few recordings that need more rounds must not make the whole batch take them.
             left = np.flatnonzero(~state.done)
-            return _merged(state, left, self._round(*_rows((sample, when, state), left)))
+            return replaced_rows(state, left, self._round(*rows_of((sample, when, state), left)))
 
         return self.concluded(repeat_while(lambda s: ~s.done.all(), step, state, traced).trial, readings)
 
@@ -218,7 +217,7 @@ class Surveyor:
         posed, hold, dof = Posed(seen, fits.position, held.moment), held.pooled or model.strength is not None, held.dof
         if not model.noise_known:
             guess = nominal_noise(model, readings, seen.disturbance)
-            estimate = estimate_noise(misfits(model, posed, hold, self.block), guess, dof)
+            estimate = noise_of_frames(model, posed, hold, self.block, guess, dof)
             fallback = Estimate(guess, np.zeros(len(readings), bool))
             noise, model_error = choose(self.believes(estimate.level, guess, held), estimate, fallback)
             found = found._replace(noise=noise, model_error=model_error)
@@ -229,7 +228,7 @@ class Surveyor:
 
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         lost = (trusted.sum(-1) < ADRIFT * fitted.sum(-1)) | (median(misfit / left.scale, dof > 0) > LOST)
-        update = update_background(model, left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
+        update = update_background(left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
         uniform, dominance = uniform_part(model, readings)
         found = found._replace(misfit=median(misfit, dof > 0), scale=median(left.scale, dof > 0))
         signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
@@ -246,15 +245,3 @@ class Surveyor:
         knots = choose(restart, uniform[:, None], update.knots)
         trial = found._replace(knots=knots, level=update.level, unfitted=ruling.undetermined)
         return _State(choose(done & ~ruling.helped, plain, trial), plain, state.round + 1, done)
-
-
-def _rows(tree: Any, which: np.ndarray) -> Any:
-    return jax.tree.map(lambda leaf: leaf[which], tree)
-
-
-def _merged(whole: Any, which: np.ndarray, part: Any) -> Any:
-    """A copy of `whole` with `part` in the place of the recordings `which`."""
-    merged = jax.tree.map(np.array, whole)
-    for leaf, values in zip(jax.tree.leaves(merged), jax.tree.leaves(part), strict=True):
-        leaf[which] = values
-    return merged

@@ -24,6 +24,7 @@ def estimate_conditions(rig: Rig, readings: Any, times: Any = None) -> Condition
     finds, and without them those that `locate` does.
     """
     job = Job.of(rig, readings)
+    job = job if times is None else job.on_host()
     time = None if times is None else timing(checked_times(times, job.shape), len(job.readings))
     return returned_like(conditions_of(job, None, time, strength=True).shaped(job.shape[:-1]), readings)
 

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax._runtime.blocks import block_size
@@ -33,6 +34,10 @@ class Job(NamedTuple):
         shape, model = array.shape[:-1], solver_model(rig, working_dtype(array))
         recordings = array.reshape(-1, *(shape[-1:] or (1,)), rig.channels)
         return cls(rig, model, recordings, shape, block_size(math.prod(shape), rig.channels))
+
+    def on_host(self) -> "Job":
+        """The job with concrete readings in NumPy and in the model's precision, for work that reads them often."""
+        return self if is_traced(self.readings) else self._replace(readings=np.asarray(self.readings, self.model.dtype))
 
     def shaped(self, fields: Any) -> Any:
         """Leaves (recordings, frames, ·) in the user's shape."""

@@ -75,10 +75,8 @@ def _in_one_piece(
     smoothness: tuple[float, float] | None,
     max_gap: int,
 ) -> Track:
-    job = Job.of(rig, readings)
+    job = Job.of(rig, readings).on_host()
     model, block, time = job.model, job.block, timing(times, len(job.readings))
-    if not is_traced(job.readings):
-        job = job._replace(readings=np.asarray(job.readings, model.dtype))
     steady, conditions = _steady(model, time, smoothness), conditions_of(job, given, time)
     observed = conditions.observed(model, job.readings)
     fits: Rows | None

@@ -44,7 +44,7 @@ class Volume(eqx.Module):
         """The normals of the walls crossed by a point `overshoot` beyond the region; zero for the others."""
 
     @abc.abstractmethod
-    def rescaled(self, origin: Numeric, length: Scalar) -> "Volume":
+    def rescaled(self, origin: Scalar, length: Scalar) -> "Volume":
         """The same region in the coordinates (x − origin)/length."""
 
     def distance(self, points: Float[Numeric, "... 3"]) -> Float[Numeric, "..."]:
@@ -91,7 +91,7 @@ class Box(Volume):
     def wall_normals(self, overshoot: Numeric) -> Numeric:
         return jnp.diag(jnp.sign(overshoot))
 
-    def rescaled(self, origin: Numeric, length: Scalar) -> "Box":
+    def rescaled(self, origin: Scalar, length: Scalar) -> "Box":
         return jax.tree.map(lambda corner: (corner - origin) / length, self)
 
     def __repr__(self) -> str:
@@ -151,7 +151,7 @@ class Cylinder(Volume):
         # On a tilted cylinder, rounding leaves a trace of each part in the other.
         return unit(parts) * (norm(parts) > 1e-2 * norm(overshoot))[:, None]
 
-    def rescaled(self, origin: Numeric, length: Scalar) -> "Cylinder":
+    def rescaled(self, origin: Scalar, length: Scalar) -> "Cylinder":
         scaled = [(self.base - origin) / length, self.axis, self.radius / length, self.height / length]
         return jax.tree.unflatten(jax.tree.structure(self), scaled)
 

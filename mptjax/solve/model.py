@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mptjax._core.arrays import Numeric, as_precision, is_traced, namespace
+from mptjax._core.arrays import Numeric, Scalar, as_precision, is_traced, namespace
 from mptjax._core.errors import InputError
 from mptjax._runtime.memory import remembered
 from mptjax.rig.instrument import MICROTESLA, Instrument
@@ -34,7 +34,7 @@ class Model(Instrument):
     absolute: Numeric
     relative: Numeric
     stated: Numeric
-    strength: Numeric | None
+    strength: Scalar | None
     volume: Volume | None
     noise_known: bool = dataclasses.field(metadata={"static": True})
     starts: Any = dataclasses.field(metadata={"static": True})

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import dot
+from mptjax._core.arrays import Numeric, Scalar, dot
 from mptjax.sources.dipole import field, moment_behind
 
-Vector = Float[Array, "3 ..."]
+Vector = Float[Numeric, "3 ..."]
 TINY = 1e-30
 
 
@@ -20,7 +20,7 @@ def turned(vector: Vector, cos: Array, sin: Array) -> Vector:
     return jnp.stack(jnp.broadcast_arrays(x, cos * y - sin * z, sin * y + cos * z))
 
 
-def planar_position(u: Vector, v: Vector, branch: Array) -> Vector:
+def planar_position(u: Vector, v: Vector, branch: Scalar) -> Vector:
     """Where in the plane z = 0 a magnet gives the field u/r₀³ at sensor 0 and v/r₁³ at sensor 1.
 
     The paper's T₀ and T₁ are u and v over their common z component. Its two circles (Eq 3, whose centres are at
@@ -52,14 +52,16 @@ def from_second(position: Vector) -> Vector:
     return jnp.stack([1 - position[0], -position[1], -position[2]])
 
 
-def pose_at(position: Vector, b0: Vector, b1: Vector) -> tuple[Float[Array, "pose ..."], Vector]:
+def pose_at(position: Vector, b0: Vector, b1: Vector) -> tuple[Float[Array, "pose ..."], Float[Array, "3 ..."]]:
     """The pose at `position` that gives `b0` exactly, and its relative misfit at sensor 1 (Eq 7)."""
     moment = moment_behind(-position, b0)
-    misfit = (field(from_second(position), moment) - b1) * lax.rsqrt(dot(b1, b1) + TINY)
+    misfit = lax.rsqrt(dot(b1, b1) + TINY) * (field(from_second(position), moment) - b1)
     return jnp.concatenate([position, moment]), misfit
 
 
-def pose_at_angle(beta: Array, branch: Array, b0: Vector, b1: Vector) -> tuple[Float[Array, "pose ..."], Vector]:
+def pose_at_angle(
+    beta: Numeric, branch: Scalar, b0: Vector, b1: Vector
+) -> tuple[Float[Array, "pose ..."], Float[Array, "3 ..."]]:
     """Eqs 5 to 7: `pose_at` the planar solution in the plane that is turned by `beta` from z = 0."""
     cos, sin = jnp.cos(beta), jnp.sin(beta)
     flat0, flat1 = turned(b0, cos, -sin), turned(b1, cos, -sin)

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float
 from numpy.polynomial import Legendre, Polynomial
 
-from mptjax._core.arrays import Numeric, Scalar, dot
+from mptjax._core.arrays import Numeric, Scalar, dot, namespace
 from mptjax._core.checks import brief, checked
 from mptjax._core.lanes import stored
 from mptjax.sources.source import MU0_OVER_4PI, Reading, Source, Units, Vectors
@@ -49,7 +49,7 @@ class CylinderMagnet(Source):
         return f"CylinderMagnet(diameter={brief(self.diameter)}, height={brief(self.height)})"
 
 
-def _coefficient(order: int, radius2: Scalar, half2: Scalar) -> Scalar:
+def coefficient(order: int, radius2: Scalar, half2: Scalar) -> Scalar:
     """c_l = l·⟨ρ^(l−1) P_(l−1)(cos θ)⟩ over the volume, from the squares of the radius and of half the height."""
     return sum(
         (-0.25) ** k * comb(order, 2 * k) * comb(2 * k, k) / (k + 1) * radius2**k * half2 ** (order // 2 - k)
@@ -57,12 +57,21 @@ def _coefficient(order: int, radius2: Scalar, half2: Scalar) -> Scalar:
     )
 
 
-def _at(polynomial: Polynomial, t: Array) -> Scalar:
+def multipole(order: int, offset: Vectors, moment: Vectors, axis: Numeric) -> Numeric:
+    """What a channel reads of that term of the series for c_l = 1, without μ₀/4π. Components come first."""
+    xp = namespace(offset, moment)
+    inverse, strength = 1 / xp.sqrt(dot(offset, offset)), xp.sqrt(dot(moment, moment) + 1e-30)
+    t, size = stored((dot(offset, moment) * inverse / strength, strength * inverse ** (order + 2)))
+    outward, along = stored((_at(_SLOPES[order + 1], t) * size * inverse, _at(_SLOPES[order], t) * size / strength))
+    return dot(axis, offset) * outward - dot(axis, moment) * along
+
+
+def _at(polynomial: Polynomial, t: Numeric) -> Scalar:
     """An even or odd `polynomial`, by Horner's rule in t²."""
     coefficients = polynomial.coef.tolist()[::-2]
     value: Scalar = coefficients[0]
-    for coefficient in coefficients[1:]:
-        value = value * (t * t) + coefficient
+    for term in coefficients[1:]:
+        value = value * (t * t) + term
     return value * t if polynomial.degree() % 2 else value
 
 
@@ -75,13 +84,13 @@ def _response(
     strength = stored(jnp.sqrt(dot(moment, moment) + 1e-30))
     n, u = stored((offset * inverse, moment / strength))
     t, closeness = stored((dot(n, u), rim2 * inverse**2))
-    coefficients = stored([_coefficient(order, radius2 / rim2, half2 / rim2) for order in ORDERS])
+    coefficients = stored([coefficient(order, radius2 / rim2, half2 / rim2) for order in ORDERS])
 
     def series(shift: int, by_angle: int = 0, by_distance: bool = False) -> Scalar:
         value: Scalar = 0.0
-        for order, coefficient in zip(ORDERS[::-1], coefficients[::-1], strict=True):
+        for order, size in zip(ORDERS[::-1], coefficients[::-1], strict=True):
             factor = -(order + 2) if by_distance else 1
-            value = value * closeness + coefficient * _at(factor * _SLOPES[order + shift].deriv(by_angle), t)
+            value = value * closeness + size * _at(factor * _SLOPES[order + shift].deriv(by_angle), t)
         return stored(value)
 
     a, c, a_t, c_t, a_r = series(1), series(0), series(1, 1), series(0, 1), series(1, 0, True)

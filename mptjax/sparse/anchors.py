@@ -11,8 +11,8 @@ from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.statistics import OUTLYING, chi_square_quantile, choose, variance_factor
 from mptjax.conditions.clock import Timing
 from mptjax.conditions.conditions import Conditions, Recordings
-from mptjax.conditions.evidence import Evidence, Posed, evidence, misfits
-from mptjax.conditions.noise import Estimate, estimate_noise, noise_of_residuals
+from mptjax.conditions.evidence import RESIDUAL, STRENGTH, Evidence, Posed, evidence
+from mptjax.conditions.noise import Estimate, noise_of_frames, noise_of_residuals
 from mptjax.conditions.sampling import nominal_noise, sample_frames, third_differences
 from mptjax.conditions.survey import FEWEST, LARGE_SAMPLE
 from mptjax.smooth.anchors import Anchors
@@ -121,14 +121,14 @@ def _noise(
         factor = variance_factor(evidence(model, posed.with_noise(rough.level), True, block).chi_square, dof)
         agrees = abs(xp.log(factor)) < AGREEMENT + 4 * xp.sqrt(2 / dof.sum(-1))
     if is_traced(agrees) or not agrees.all():
-        estimate = estimate_noise(misfits(model, posed, True, block), guess, dof)
+        estimate = noise_of_frames(model, posed, True, block, guess, dof)
         found = choose(xp.isfinite(sum(estimate.level)) & (dof.sum(-1) > FEWEST), estimate, found)
     return choose(agrees, rough, found)
 
 
 def _change_of_strength(model: Model, left: Evidence, dof: Numeric) -> Numeric:
     """The relative change, (recordings, 1), that the frames ask for together."""
-    xp, signal = namespace(left, dof), left.unabsorbed((left.weights * left.signal)[..., None, :])[..., 0, :]
+    xp = namespace(left, dof)
     counted = (dof > 0) & (left.chi_square < chi_square_quantile(dof, OUTLYING)) & (model.strength is None)
-    pull, stiffness = (xp.where(counted[..., None], signal * a, 0).sum((1, 2)) for a in (left.residual, signal))
+    pull, stiffness = (xp.where(counted, left.reduced[..., STRENGTH, i], 0).sum(1) for i in (RESIDUAL, STRENGTH))
     return xp.clip(pull / (stiffness + 1), -LARGEST_CHANGE, LARGEST_CHANGE)[:, None]

@@ -109,7 +109,7 @@ def test_pipeline_traces_once_lowers_and_differentiates(x64, monkeypatch):
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_shipped_weights_fit_their_networks(kind):
-    assert load_weights(ROOT / "mptjax" / "denoise" / "shipped" / f"{kind}.safetensors").kind == kind
+    assert load_weights(ROOT / "mptjax" / "paper" / "denoise" / "shipped" / f"{kind}.safetensors").kind == kind
 
 
 def test_bad_weights_are_refused_by_name(tmp_path):

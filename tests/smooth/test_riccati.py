@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 
 from mptjax.smooth.riccati import smooth_linear
@@ -24,7 +25,7 @@ def test_agrees_with_the_dense_gaussian(x64):
     through = np.kron((velocity[1:] + velocity[:-1]) / 2, np.eye(n))
 
     arguments = (np.concatenate([information, pull[..., None]], -1), kicks, precision, intervals, np.full(frames, 0.5))
-    found = smooth_linear(*(a[..., None] for a in arguments))
+    found = smooth_linear(*(jnp.asarray(a[..., None]) for a in arguments))
     np.testing.assert_allclose(found.step[..., 0], step, atol=1e-7)
     np.testing.assert_allclose(
         found.covariance[..., 0], np.einsum("fifj->fij", covariance.reshape(frames, n, frames, n)), atol=1e-7

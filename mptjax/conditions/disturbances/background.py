@@ -15,7 +15,7 @@ from mptjax._core.arrays import TINY, Numeric, namespace
 from mptjax._core.statistics import variance_factor
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
-from mptjax.conditions.evidence import Evidence
+from mptjax.conditions.evidence import RESIDUAL, STRENGTH, UNIFORM, Evidence
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.model import Model
 
@@ -92,14 +92,7 @@ def _hierarchy(knots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @jax.default_matmul_precision("highest")
 def update_background(
-    model: Model,
-    left: Evidence,
-    dof: Numeric,
-    when: When,
-    knots: Numeric,
-    mode: str,
-    free_strength: bool,
-    imperfect: Numeric,
+    left: Evidence, dof: Numeric, when: When, knots: Numeric, mode: str, free_strength: bool, imperfect: Numeric
 ) -> Update:
     """One Gauss-Newton step from `knots`, with every frame's pose eliminated, and the simplest model that fits.
 
@@ -108,12 +101,9 @@ def update_background(
     """
     xp, (recordings, count, _), chi_square = namespace(left, dof, when, knots), knots.shape, left.chi_square
     factor = xp.fmax(variance_factor(chi_square, dof), 0.25)[:, None]
-    uniform = left.weights[..., None, :] * model.channel_axes.T
-    rows = left.unabsorbed(xp.concatenate([uniform, (left.weights * left.signal)[..., None, :]], -2))
-    reduced = rows @ xp.concatenate([rows, left.residual[..., None, :]], -2).mT
     weight = ((STUDENT + dof) / (STUDENT * factor + chi_square))[..., None, None]
-    counted = ((dof > 0) & xp.isfinite(reduced).all((-1, -2)))[..., None, None]
-    raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (uniform @ uniform.mT, reduced))
+    counted = ((dof > 0) & xp.isfinite(left.reduced).all((-1, -2)))[..., None, None]
+    raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (left.raw, left.reduced))
 
     at_knots, from_knots, sizes = _hierarchy(count)
     matrix, target = _over_knots(reduced, when.share, at_knots, free_strength)
@@ -139,19 +129,24 @@ def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_str
     (recordings, frames), count = share.shape, len(at_knots)
     hats = _hats(share, count)
     # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
-    blocks = reduced[..., :3, :3].reshape(recordings, frames, 9)
+    blocks = reduced[..., UNIFORM, UNIFORM].reshape(recordings, frames, 9)
     own, between = (weights.mT @ blocks for weights in (hats**2, hats[..., :-1] * hats[..., 1:]))
     xp, basis = namespace(blocks, hats), at_knots[..., None]
     before, after = (xp.pad(between, ((0, 0), ends, (0, 0)))[:, :, None] for ends in ((1, 0), (0, 1)))
     rows = own[:, :, None] * basis + before * np.roll(basis, 1, 0) + after * np.roll(basis, -1, 0)
     matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
-    coupling, target = ((at_knots.T @ (hats.mT @ reduced[..., :3, i])).reshape(recordings, -1) for i in (3, 4))
+    coupling, target = (
+        (at_knots.T @ (hats.mT @ reduced[..., UNIFORM, i])).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
+    )
     if free_strength:
-        ratio = coupling / (reduced[..., 3, 3].sum(1, keepdims=True) + TINY)
+        ratio = coupling / (reduced[..., STRENGTH, STRENGTH].sum(1, keepdims=True) + TINY)
         matrix = matrix - ratio[:, None] * coupling[..., None]
-        target = target - ratio * reduced[..., 3, 4].sum(1, keepdims=True)
-    return (matrix + matrix.mT) / 2, target
+        target = target - ratio * reduced[..., STRENGTH, RESIDUAL].sum(1, keepdims=True)
+    # Rounding in a frame's elimination can leave a trace of negative curvature.
+    matrix = (matrix + matrix.mT) / 2
+    lowest = xp.linalg.eigvalsh(matrix)[:, :1, None]
+    return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
 
 def _simplest(gains: Numeric, sizes: np.ndarray, dof: Numeric, doubt: Numeric, mode: str) -> Numeric:

@@ -9,10 +9,10 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import matmul
+from mptjax._core.arrays import Numeric, matmul
 from mptjax._core.backend import on_cpu
 
-Series = Float[Array, "series frames features"]
+Series = Float[Numeric, "series frames _"]
 
 
 def _uniform(rngs: nnx.Rngs, fan: int, *shape: int) -> nnx.Param:
@@ -25,7 +25,7 @@ class Linear(nnx.Module):
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
         self.weight, self.bias = _uniform(rngs, inputs, outputs, inputs), _uniform(rngs, inputs, outputs)
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Numeric) -> Array:
         return matmul(self.weight[...], x) + self.bias[...][:, None]
 
 
@@ -37,7 +37,7 @@ class Convolution(nnx.Module):
         self.weight, self.bias = _uniform(rngs, 3 * columns, rows, columns, 3), _uniform(rngs, 3 * columns, outputs)
         self.transposed = transposed
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Numeric) -> Array:
         # Either way, the shifted copies are made on the side with fewer features.
         frames, taps = x.shape[1], self.weight[...].transpose(0, 2, 1).reshape(self.weight.shape[0], -1)
         if self.transposed:
@@ -55,7 +55,7 @@ class CNN(nnx.Module):
         self.output = Linear(9, 3, rngs)
 
     def __call__(self, series: Series) -> Series:
-        def one(x: Array) -> Array:
+        def one(x: Numeric) -> Array:
             x = x.T
             for layer in self.layers:
                 x = jax.nn.relu(layer(x))
@@ -72,7 +72,7 @@ class Recurrence(nnx.Module):
         self.weight_ih, self.weight_hh = (_uniform(rngs, width, 3 * width, size) for size in (inputs, width))
         self.bias_ih, self.bias_hh = (_uniform(rngs, width, 3 * width) for _ in range(2))
 
-    def __call__(self, x: Array, reverse: bool = False) -> Array:
+    def __call__(self, x: Numeric, reverse: bool = False) -> Array:
         parameters = (self.weight_ih[...], self.bias_ih[...], self.weight_hh[...], self.bias_hh[...])
         w_in, b_in, w_hidden, b_hidden = (p.astype(x.dtype) for p in parameters)
 

@@ -126,7 +126,7 @@ def train(
             random, (parameters, moments, *_) = np.random.default_rng([seed, epoch]), state
             for chosen in random.permutation(used)[: len(used) // batch * batch].reshape(-1, batch):
                 parameters, moments, _ = step(
-                    parameters, moments, inputs[chosen], targets[chosen], random.integers(1 << 27)
+                    parameters, moments, inputs[chosen], targets[chosen], int(random.integers(1 << 27))
                 )
             score = np.float32(validate(parameters, inputs[held], targets[held]))
             if not score < min(20 * state.best_loss, 1e4):
