@@ -8,7 +8,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.checks import as_floats
 from mptjax._core.errors import InputError
-from mptjax._core.series import neighbours, running_max
+from mptjax._core.series import filled, neighbours, running_max
 from mptjax._core.statistics import median
 
 SHORTEST, LONGEST = 1e-3, 1000.0
@@ -24,13 +24,25 @@ class Timing(NamedTuple):
 
 
 class When(NamedTuple):
-    """Where some frames lie in their recordings, as a `share` of its frames, (recordings or 1, frames)."""
+    """Where some frames lie in their recordings, (recordings or 1, frames): by `frame`, and as a `share` of the way.
 
+    `seconds` count from the first frame. Where there are no times, each frame counts as one.
+    """
+
+    frame: Numeric
     share: Numeric
+    seconds: Numeric
 
     @classmethod
-    def each_frame(cls, frames: int) -> "When":
-        return cls(np.linspace(0, 1, frames)[None])
+    def any(cls) -> "When":
+        """One frame, for what is the same in all."""
+        return cls.at(np.zeros((1, 1), int), 1)
+
+    @classmethod
+    def at(cls, index: Numeric, frames: int, clock: Numeric | None = None) -> "When":
+        """The frames at `index`, of so many `frames` whose seconds are on the `clock`."""
+        seconds = index if clock is None else namespace(clock, index).take_along_axis(clock, index, -1)
+        return cls(index, index / max(frames - 1, 1), seconds)
 
 
 def checked_times(times: Any, shape: tuple[int, ...]) -> Numeric:
@@ -65,6 +77,12 @@ def timing(times: Numeric, recordings: int) -> Timing:
         steps = xp.where(inside, (right - left) / xp.maximum(count, 1), np.nan)
     intervals = xp.clip(xp.nan_to_num(steps / tick, nan=1.0), SHORTEST, LONGEST)
     return Timing(*(xp.broadcast_to(a, (recordings, a.shape[1])) for a in (intervals, tick, ~good)))
+
+
+def elapsed(times: np.ndarray, bad: Numeric) -> np.ndarray:
+    """Seconds from the first frame, (recordings, frames), with each `bad` time put between its neighbours."""
+    seconds = np.asarray(filled(np.broadcast_to(times.reshape(-1, bad.shape[1]), bad.shape), ~bad))
+    return seconds - seconds[:, :1]
 
 
 def in_order(times: Numeric) -> Numeric:

@@ -3,49 +3,67 @@
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from mptjax._core.arrays import Numeric, namespace
 from mptjax._core.errors import InputError
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
-from mptjax.results import Fault
+from mptjax.conditions.sampling import Recordings
+from mptjax.conditions.slow import Slow
+from mptjax.results import Fault, Finding
 from mptjax.solve.frames import NoiseLevel, Observed
 from mptjax.solve.model import Model
-
-Recordings = Float[Numeric, "recordings frames channels"]
+from mptjax.sources.source import Source
 
 
 class Conditions(eqx.Module):
-    """What `estimate_conditions` found. Every leaf has the leading axes of the recordings.
+    """What `estimate_conditions` found. Every leaf has the leading axes of the recordings, and `None` means none.
 
     Attributes:
         noise: the channels' mean `absolute` (T) and `relative` noise, and a `tolerance` for the test of fit.
-        model_error: whether the noise includes an error of the model, which is shared between frames.
-        disturbances: linear terms, each with its `coefficients` (T) and its `basis` in time.
-        usable: (frames or 1, channels), false for the readings to leave out; `None` if there are none.
+        model_error: whether the noise includes an error of the model.
         strength: the magnet's (A·m²), from a sample of the frames.
-        tied: whether a second strength suits the recording as well.
         unfitted: whether a disturbance shows that the data cannot determine.
-        faults: why channels are left out.
+        disturbances: linear terms, each with its `coefficients` (T) and its `basis` in time.
+        source: the magnet's fitted shape, in place of the rig's point.
+        delay: how long after its frame's time each channel is read, on the `clock`.
+        slow: the error that neighbouring frames share.
+        usable: (frames or 1, channels), false for the readings to leave out.
+        repeated: the frames that hold nothing new.
+        tied: whether a second strength suits the recording as well.
+        clock: each frame's seconds from the first, or its number if there were no times.
+        shift: what evens out each time stamp (s).
+        faults, findings: why channels are left out, and what else the readings show.
     """
 
     noise: NoiseLevel
     model_error: Numeric
-    disturbances: tuple[Disturbance, ...]
-    usable: Numeric | None
     strength: Numeric
-    tied: Numeric
     unfitted: Numeric
-    faults: tuple[Fault, ...] = eqx.field(static=True)
     frames: int = eqx.field(static=True)
     channels: int = eqx.field(static=True)
+    disturbances: tuple[Disturbance, ...] = ()
+    source: Source | None = None
+    delay: Numeric | None = None
+    slow: Slow | None = None
+    usable: Numeric | None = None
+    repeated: Numeric | None = None
+    tied: Numeric | None = None
+    clock: Numeric | None = None
+    shift: Numeric | None = None
+    faults: tuple[Fault, ...] = eqx.field(static=True, default=())
+    findings: tuple[Finding, ...] = eqx.field(static=True, default=())
 
-    def observed(self, model: Model, readings: Recordings, when: When | None = None) -> Observed:
-        """All frames of the recordings or, with `when`, some whose unusable readings are already NaN."""
-        if when is None and self.usable is not None:
+    def when(self, index: Numeric | None = None) -> When:
+        """The frames at `index` (recordings, ·), or all of them."""
+        return When.at(np.arange(self.frames)[None] if index is None else index, self.frames, self.clock)
+
+    def observed(self, model: Model, readings: Recordings, index: Numeric | None = None) -> Observed:
+        """All frames of the recordings or, with their `index`, some whose unusable readings are already NaN."""
+        if index is None and self.usable is not None:
             readings = namespace(readings, self.usable).where(self.usable, readings, np.nan)
-        return observed(model, readings, self.noise, self.disturbances, when)
+        when = None if all(term.is_steady for term in self.disturbances) else self.when(index)
+        return observed(model, readings, self.noise, self.disturbances, when, self.source)
 
     def shaped(self, batch: tuple[int, ...]) -> "Conditions":
         """These conditions, whose one leading axis is that of the recordings, with these leading axes."""
@@ -54,9 +72,8 @@ class Conditions(eqx.Module):
     def for_readings(self, shape: tuple[int, ...]) -> "Conditions":
         """The inverse of `shaped`, for readings of this `shape`. One recording's conditions serve a whole batch."""
         own, (*batch, frames, channels) = self.strength.shape, shape
-        steady = all(term.is_steady for term in self.disturbances) and (
-            self.usable is None or self.usable.shape[-2] == 1
-        )
+        steady = all(term.is_steady for term in self.disturbances) and self.clock is None and self.shift is None
+        steady &= self.usable is None or self.usable.shape[-2] == 1
         if own not in ((), tuple(batch)) or channels != self.channels or not (steady or frames == self.frames):
             raise InputError(
                 f"these conditions are those of readings of shape {(*own, self.frames, self.channels)}, not {shape}"
@@ -70,10 +87,16 @@ class Conditions(eqx.Module):
 
 
 def observed(
-    model: Model, readings: Recordings, noise: NoiseLevel, disturbances: tuple[Disturbance, ...], when: When | None
+    model: Model,
+    readings: Recordings,
+    noise: NoiseLevel,
+    disturbances: tuple[Disturbance, ...] = (),
+    when: When | None = None,
+    source: Source | None = None,
 ) -> Observed:
-    """Frames with each recording's `noise` and `disturbances`. Without `when`, they are all its frames."""
+    """Frames with each recording's `noise`, `disturbances` and `source`. Steady disturbances need no `when`."""
     total: Numeric = np.zeros((1, 1, readings.shape[-1]), model.dtype)
-    for term in disturbances:
-        total = total + term.readings(model, when or When.each_frame(1 if term.is_steady else readings.shape[1]))
-    return Observed(readings, total, NoiseLevel(*(part[..., None] for part in noise)))
+    for term in sorted(disturbances, key=lambda term: not term.is_steady):
+        total = total + term.readings(model, When.any() if term.is_steady or when is None else when)
+    source = source and jax.tree.map(lambda leaf: leaf[:, None], source)
+    return Observed(readings, total, NoiseLevel(*(part[:, None] for part in noise)), source)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric, namespace
@@ -65,12 +66,17 @@ class Leverage(NamedTuple):
 
 def evidence(model: Model, posed: Posed, hold: bool, size: int) -> Evidence:
     """The evidence of the frames. With `hold`, their moments can only turn."""
-    return frame_by_frame(lambda rows: map_blocks(_evidence_block, model.holding(hold), rows, size), posed)
+    return frame_by_frame(lambda rows: map_blocks(_evidence_block, _shared(model, hold), rows, size), posed)
 
 
 def leverage(model: Model, posed: Posed, hold: bool, size: int) -> Leverage:
     """What it takes to try any other unknown on the frames."""
-    return frame_by_frame(lambda rows: map_blocks(_leverage_block, model.holding(hold), rows, size), posed)
+    return frame_by_frame(lambda rows: map_blocks(_leverage_block, _shared(model, hold), rows, size), posed)
+
+
+def _shared(model: Model, hold: bool) -> tuple[Model, np.bool_]:
+    """`hold` as a value, so that both cases share one compilation."""
+    return model.holding(True), np.bool_(hold)
 
 
 def _by_channel(model: Model, rows: Float[Array, "rows slots lanes"]) -> Float[Numeric, "lanes rows channels"]:
@@ -79,11 +85,13 @@ def _by_channel(model: Model, rows: Float[Array, "rows slots lanes"]) -> Float[N
 
 
 @Kernel
-def _evidence_block(model: Model, rows: Posed, count: Array) -> Evidence:
+def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> Evidence:
+    model, hold = shared
+
     def tile(posed: Posed) -> Evidence:
         frames = prepare(model, posed.observed)
         pose = from_si(model, frames, posed.position, posed.moment)
-        size, equations = len(pose), linearised(model, frames, pose)
+        size, equations = len(pose), linearised(model, frames, pose, hold)
         values, weights = (a.reshape(equations.residual.shape) for a in (frames.values, frames.weights))
         shape = multipole(3, model.sensors - pose[:3, None, None], pose[3:, None, None], model.axes)
         others = (
@@ -93,7 +101,7 @@ def _evidence_block(model: Model, rows: Posed, count: Array) -> Evidence:
             equations.residual,
         )
         normal = gram(equations.jacobian, stored(jnp.concatenate(others)))
-        swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose)[0], size)
+        swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose, hold)[0], size)
         log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1))[0])
         return Evidence(
             swept[size:, size:].transpose(2, 0, 1),
@@ -108,12 +116,14 @@ def _evidence_block(model: Model, rows: Posed, count: Array) -> Evidence:
 
 
 @Kernel
-def _leverage_block(model: Model, rows: Posed, count: Array) -> Leverage:
+def _leverage_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> Leverage:
+    model, hold = shared
+
     def tile(posed: Posed) -> Leverage:
         frames = prepare(model, posed.observed)
         pose = from_si(model, frames, posed.position, posed.moment)
-        equations = linearised(model, frames, pose)
-        absorbed = whiten(pinned(gram(equations.jacobian), frames, pose)[0], equations.jacobian)
+        equations = linearised(model, frames, pose, hold)
+        absorbed = whiten(pinned(gram(equations.jacobian), frames, pose, hold)[0], equations.jacobian)
         values, weights = (a.reshape(equations.residual.shape) for a in (frames.values, frames.weights))
         signal = jnp.where(weights > 0, values - equations.residual / jnp.where(weights > 0, weights, 1), 0)
         both = _by_channel(model, jnp.concatenate([weights / frames.scale, signal * frames.scale]))

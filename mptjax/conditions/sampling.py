@@ -6,26 +6,47 @@ from jaxtyping import Float
 
 from mptjax._core.arrays import Numeric, Scalar, namespace
 from mptjax._core.statistics import median
-from mptjax.conditions.clock import When
-from mptjax.conditions.conditions import Recordings
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
 
+Recordings = Float[Numeric, "recordings frames channels"]
+
 GUESS = 0.01
 """The share of a typical reading that is taken for noise until it has been estimated."""
+SCAN, GROUP = 8192, 48
+"""A long recording is sampled from at least this many of its frames, in evenly spaced groups of so many."""
+CLOSE_SHARE = 8
+"""One run in this many is taken where the magnet is closest to a sensor, where a fault of the model shows first."""
 
 
-def sample_frames(readings: Numeric, size: int) -> tuple[Numeric, When]:
-    """`size` evenly spaced frames of each recording that hold readings, padded with NaN, and where they lie."""
+def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, Numeric]:
+    """`size` frames of each recording that hold readings, padded with NaN, and their indices.
+
+    They are evenly spaced or, with a `run`, come in evenly spaced runs of that many in a row.
+    """
     xp, frames = namespace(readings), readings.shape[1]
-    stride = max(1, frames // (64 * size))
-    usable = (xp.abs(readings[:, ::stride]) > 0).sum(-1) >= 2
-    count, slot = usable.sum(-1, keepdims=True), np.arange(size)
-    rank = xp.where(count > size, slot * (count - 1) // max(size - 1, 1), xp.minimum(slot, usable.shape[1] - 1))
-    index = stride * xp.take_along_axis(xp.argsort(~usable, axis=-1, stable=True), rank, -1)
+    scanned = np.arange(frames)
+    if frames > (most := max(SCAN, 8 * size)):
+        group = GROUP if run > 1 else 1
+        scanned = (np.linspace(0, frames - group, most // group).astype(int)[:, None] + np.arange(group)).ravel()
+    sizes = xp.abs(readings if len(scanned) == frames else xp.take(readings, scanned, 1))
+    with np.errstate(over="ignore"):
+        power = xp.einsum("...c,...c", *[xp.where(sizes > 0, sizes, 0) / MICROTESLA] * 2)
+    order, count = xp.argsort(power == 0, axis=-1, stable=True), (power > 0).sum(-1, keepdims=True)
+    slot, runs = np.arange(size), -(-size // run)
+    close = runs // CLOSE_SHARE if run > 1 and size < len(scanned) else 0
+    first = np.arange(runs - close) * (count - run) // max(runs - close - 1, 1)
+    if close:
+        # The least of a run, so that a spike does not count.
+        lasting = (
+            xp.take_along_axis(power, order[:, : len(scanned) // run * run], -1).reshape(len(order), -1, run).min(-1)
+        )
+        first = xp.sort(xp.concatenate([first, run * xp.argsort(-lasting, axis=-1)[:, :close]], -1), axis=-1)
+    rank = xp.where(count > size, first[:, slot // run] + slot % run, slot).clip(0, len(scanned) - 1)
+    index = xp.asarray(scanned)[xp.take_along_axis(order, rank, -1)]
     chosen = readings[np.arange(len(readings))[:, None], index]
-    return xp.where((slot < count)[..., None], chosen, np.nan), When(index / max(frames - 1, 1))
+    return xp.where((slot < count)[..., None], chosen, np.nan), index
 
 
 def fields_of(model: Model, sample: Recordings, disturbance: Scalar = 0.0) -> Recordings:

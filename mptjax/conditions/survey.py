@@ -9,12 +9,12 @@ from jax import lax
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
 from mptjax.conditions.clock import When
-from mptjax.conditions.conditions import Conditions, Recordings, observed
+from mptjax.conditions.conditions import Conditions, observed
 from mptjax.conditions.disturbances.background import Background, Update, between_knots, knot_count, update_background
 from mptjax.conditions.evidence import Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
-from mptjax.conditions.sampling import nominal_noise, sample_frames, uniform_part
-from mptjax.conditions.suspicion import is_suspect
+from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
+from mptjax.conditions.suspicion import RUN, has_bad_channel, is_structured, strength_varies
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import NoiseLevel
@@ -26,6 +26,8 @@ SPARE = 4096
 """The degrees of freedom of a sample, which fix the noise to 1%."""
 LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
 """The frames that fix a background, and the readings that follow its drift."""
+SAMPLED = (128, 8)
+"""A sample may take one frame in so many of fits alone, and of a path, which a far fainter fault can bias."""
 FEWEST = 8
 """A recording no longer than this is too short to show a background, or a constant strength."""
 LENIENT = 30.0
@@ -41,8 +43,8 @@ BLURRED = 3.0
 class Survey(NamedTuple):
     """Each field has a leading axis of recordings.
 
-    `knots` and `level` are those of the background's `Update`. `suspect` marks a recording that deserves a closer
-    look, and `misfit` and `scale` are the typical residual and reading, in µT. The rest is as in `Conditions`.
+    `knots` and `level` are those of the background's `Update`. `bad_channel` and `structured` are the signs that a
+    recording deserves a closer look. `misfit` and `scale` are the typical residual and reading, in µT.
     """
 
     noise: NoiseLevel
@@ -51,25 +53,23 @@ class Survey(NamedTuple):
     level: Numeric
     strength: Numeric
     unfitted: Numeric
-    suspect: Numeric
+    bad_channel: Numeric
+    structured: Numeric
     misfit: Numeric
     scale: Numeric
 
     @classmethod
     def plain(cls, noise: NoiseLevel, knots: int = 2) -> "Survey":
         count, dtype = len(noise.absolute), noise.absolute.dtype
-        no, zero = np.zeros((3, count), bool), np.zeros((2, count), dtype)
+        no, zero = np.zeros((4, count), bool), np.zeros((2, count), dtype)
         field, unknown = np.zeros((count, knots, 3), dtype), np.full(count, np.nan, dtype)
-        return cls(noise, no[0], field, np.zeros(count, np.int32), unknown, no[1], no[2], *zero)
+        return cls(noise, no[0], field, np.zeros(count, np.int32), unknown, no[1], no[2], no[3], *zero)
 
     def conditions(self, frames: int, channels: int) -> Conditions:
         """The findings, with as simple a background as all the recordings are known to allow."""
         most = 2 if is_traced(self.level) else self.level.max()
         background = (Background(self.knots if most > 1 else self.knots[:, :1]),) if most else ()
-        untied = np.zeros(len(self.level), bool)
-        return Conditions(
-            self.noise, self.model_error, background, None, self.strength, untied, self.unfitted, (), frames, channels
-        )
+        return Conditions(self.noise, self.model_error, self.strength, self.unfitted, frames, channels, background)
 
 
 class Held(NamedTuple):
@@ -108,7 +108,7 @@ class _State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Surveyor:
-    """Surveys recordings under the rig's background `mode`, in kernels of `block` rows.
+    """Surveys recordings under the rig's background `mode`, in kernels of `block` rows, perhaps for a `path`.
 
     The methods between `survey` and the private ones are the decisions that a rig with no spare channel replaces.
     """
@@ -116,14 +116,13 @@ class Surveyor:
     model: Model
     mode: str
     block: int
+    path: bool = False
+    RUN: ClassVar[int] = RUN
     HELPED: ClassVar[float] = 1.05
     """The most misfit, over that with no background, at which a background is kept."""
 
-    def survey(self, readings: Recordings, spare: int = SPARE, strength: bool = False) -> Survey:
-        """Survey each recording on a sample with about `spare` degrees of freedom.
-
-        `strength` asks for that even if all else is known. The findings are constants to differentiation.
-        """
+    def survey(self, readings: Recordings, strength: bool = False) -> Survey:
+        """Survey each recording, and find its `strength` even if all else is known. All is constant to differentiation."""
         model, (_, frames, channels) = self.model, readings.shape
         mode = "none" if frames <= FEWEST and self.mode == "auto" else self.mode
         if model.noise_known and mode == "none" and not strength:
@@ -131,7 +130,7 @@ class Surveyor:
         model, readings = (
             lax.stop_gradient((model, readings)) if is_traced(model, readings) else (model, np.asarray(readings))
         )
-        size = int(np.clip(spare // max(channels - model.unknowns, 1), 128 if model.is_sparse else 64, 512))
+        size = self._sample_size(frames, channels)
         with np.errstate(all="ignore"):
             fixed = dataclasses.replace(self, model=model, mode=mode)
             if frames == 1 and mode == "none" and not strength:
@@ -156,11 +155,17 @@ class Surveyor:
     def concluded(self, found: Survey, readings: Recordings) -> Survey:
         return found
 
+    def _sample_size(self, frames: int, channels: int) -> int:
+        # A short recording's track is not worth a survey that takes as long.
+        spare = SPARE if not self.path else 0 if self.model.is_sparse else min(SPARE, 4 * frames)
+        least = int(np.clip(spare // max(channels - self.model.unknowns, 1), 128 if self.model.is_sparse else 64, 512))
+        return least if self.RUN == 1 else max(least, min(frames // SAMPLED[self.path], LARGE_SAMPLE // 2))
+
     def _of_lone_frames(self, readings: Recordings) -> Survey:
         """One frame cannot tell relative noise from absolute, so it needs no trials."""
         guess = nominal_noise(self.model, readings)
         law = guess._replace(relative=0 * guess.relative)
-        trial = observed(self.model, readings, law._replace(tolerance=LENIENT * law.tolerance), (), None)
+        trial = observed(self.model, readings, law._replace(tolerance=LENIENT * law.tolerance))
         fits = fit_recordings(self.model, trial, self.block)
         chi_square, dof = fits.chi_square[:, 0], fits.dof[:, 0]
         return Survey.plain(choose(dof > 0, scaled(law, (chi_square + 1e-12) / dof, dof), guess))
@@ -184,7 +189,8 @@ class Surveyor:
         return found
 
     def _on_sample(self, readings: Recordings, size: int, known: Survey | None = None) -> Survey:
-        sample, when = sample_frames(readings, size)
+        sample, index = sample_frames(readings, size, self.RUN)
+        when = When.at(index, readings.shape[1])
         guess = nominal_noise(self.model, sample)
         if not (self.model.noise_known or self.model.is_sparse):
             guess = guess._replace(tolerance=LENIENT * guess.tolerance)
@@ -222,15 +228,22 @@ class Surveyor:
             noise, model_error = choose(self.believes(estimate.level, guess, held), estimate, fallback)
             found = found._replace(noise=noise, model_error=model_error)
         left = evidence(model, posed.with_noise(found.noise), hold, self.block)
-        found = found._replace(suspect=is_suspect(model, left, dof, readings, found.noise))
+        misfit = left.deviation * xp.sqrt(left.chi_square / dof)
+        structured = is_structured(left, dof * counted) | found.model_error
+        if self.path and model.strength is None:
+            structured |= strength_varies(fits, counted, found.strength)
+        found = found._replace(
+            bad_channel=has_bad_channel(model, left, dof, readings, found.noise),
+            structured=structured,
+            misfit=median(misfit, dof > 0),
+            scale=median(left.scale, dof > 0),
+        )
         if self.mode == "none":
             return state._replace(trial=choose(~state.done, found, state.trial), done=~state.done)
 
-        misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         lost = (trusted.sum(-1) < ADRIFT * fitted.sum(-1)) | (median(misfit / left.scale, dof > 0) > LOST)
         update = update_background(left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
         uniform, dominance = uniform_part(model, readings)
-        found = found._replace(misfit=median(misfit, dof > 0), scale=median(left.scale, dof > 0))
         signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
         return choose(~state.done, self._next(state, *self.discounted(found, signs, state.round == 0), uniform), state)
 

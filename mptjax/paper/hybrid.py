@@ -41,7 +41,7 @@ def track_hybrid(
     weights = chosen_weights(denoiser, weights)
     faults: tuple[Fault, ...] = ()
     if fused and can_screen(rig, job.model, recordings):
-        conditions = conditions_of(job, None)
+        conditions = conditions_of(job, None, kinds=())
         recordings, faults = conditions.observed(job.model, recordings).readings, conditions.faults
     result: Any = (_as_one if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
     unfitted = result.unfitted_background.reshape(shape[:-1])
@@ -63,7 +63,7 @@ def _steps(rig: Rig, readings: Numeric, time: Timing, weights: Weights | None) -
     rates = (xp.where(known, step, 0), xp.cross(direction, steps(direction)))
     velocity, spin = (xp.where(moving, rate / interval, np.nan) for rate in rates)
     status = fit.status | flag(time.bad, Status.BAD_TIME)
-    found = {name: getattr(fit, name) for name in ("background", "unfitted_background", "faults")}
+    found = {name: getattr(fit, name) for name in ("background", "unfitted_background", "faults", "findings")}
     return Track(position, moment, None, None, None, status, time.tick, velocity, spin, **found)
 
 

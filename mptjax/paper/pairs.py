@@ -10,6 +10,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.errors import InputError
 from mptjax._runtime.blocks import frame_by_frame, map_blocks, returned_like
+from mptjax.conditions.investigation import ADDITIVE
 from mptjax.conditions.survey import FEWEST
 from mptjax.paper.following import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
 from mptjax.pipelines.conditions import conditions_of
@@ -30,7 +31,7 @@ def locate_pairs(rig: Rig, readings: Any, *, average: str = "weighted") -> Fit:
     if average not in ("weighted", "mean"):
         raise InputError(f"average must be 'weighted' or 'mean', got {average!r}")
     job = pair_job(rig, readings)
-    (count, frames, _), conditions = job.readings.shape, conditions_of(job, None, strength=True)
+    (count, frames, _), conditions = job.readings.shape, conditions_of(job, None, strength=True, kinds=ADDITIVE)
     strength = conditions.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
     series = PairRows(conditions.observed(job.model, job.readings), strength[:, None])
 

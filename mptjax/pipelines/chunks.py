@@ -1,6 +1,7 @@
 """Long recordings in overlapping chunks, cut alike whether they come from a file or are in memory."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric
 from mptjax.conditions.clock import in_order
 from mptjax.io.recording import Part
-from mptjax.results import Poses, Track
+from mptjax.results import Finding, Poses, Track
 from mptjax.smooth.tiling import MARGIN, STRIDE
 
 CHUNK_VALUES = 6_000_000
@@ -72,6 +73,12 @@ def own_frames(result: Poses, own: slice) -> dict[str, Any]:
     }
 
 
+def with_new_kinds(known: tuple[Finding, ...], more: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """Findings of earlier chunks, and those of a later one whose kind is new for their recording."""
+    kinds = {(finding.kind, finding.recording) for finding in known}
+    return known + tuple(finding for finding in more if (finding.kind, finding.recording) not in kinds)
+
+
 def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.ndarray, times: np.ndarray) -> Track:
     """`solve(readings, times)` of each chunk, as one result. Its noise is that of the chunk with most `ok` frames."""
     frames, channels = readings.shape[-2:]
@@ -80,13 +87,14 @@ def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.nda
     findings = []
     for part, own, own_times, _ in chunks([whole], channels):
         result = solve(np.moveaxis(part.readings, 0, -2), np.moveaxis(own_times, 0, -1))
-        findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults))
+        findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults, result.findings))
         at = (slice(None),) * (readings.ndim - 2) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)
-        for name, values in own_frames(result, own).items():
+        shifts = {"times": result.times[..., own]} if result.times.ndim else {}
+        for name, values in (own_frames(result, own) | shifts).items():
             if name not in fields:  # zeros, because only some chunks may have a background
                 fields[name] = np.zeros(readings.shape[:-1] + values.shape[readings.ndim - 1 :], values.dtype)
             fields[name][at] = values
-    counts, noises, unfitted, faults = zip(*findings, strict=True)
+    counts, noises, unfitted, faults, found = zip(*findings, strict=True)
     best = np.argmax(counts, 0)
 
     def from_best(*levels: np.ndarray) -> np.ndarray:
@@ -94,7 +102,8 @@ def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.nda
 
     return dataclasses.replace(
         result,
-        **fields,
+        **{"times": np.zeros(())} | fields,
+        findings=functools.reduce(with_new_kinds, found),
         noise=noises[0] if noises[0] is noises[-1] else jax.tree.map(from_best, *noises),  # the rig's own, or estimates
         unfitted_background=np.any(unfitted, 0),
         faults=tuple(dict.fromkeys(sum(faults, ()))),

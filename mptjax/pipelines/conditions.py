@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from mptjax._core.arrays import Numeric
 from mptjax._core.errors import InputError
-from mptjax._runtime.blocks import returned_like
-from mptjax.conditions.clock import Timing, checked_times, timing
+from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
-from mptjax.conditions.faults.screening import screened
-from mptjax.conditions.survey import SPARE
+from mptjax.conditions.estimate import estimate
+from mptjax.conditions.investigation import KINDS
+from mptjax.conditions.term import Term
 from mptjax.pipelines.recordings import Job
 from mptjax.rig.rig import Rig
 from mptjax.sparse.anchors import with_one_magnet
@@ -21,26 +22,32 @@ def estimate_conditions(rig: Rig, readings: Any, times: Any = None) -> Condition
 
     `locate` and `track` find these themselves. Given them as `conditions=`, they are pure functions of their
     arguments, with one result whether they are traced or not. With `times` (s) the conditions are those that `track`
-    finds, and without them those that `locate` does.
+    finds, and without them those that `locate` does. Of traced readings, only the noise and a uniform background
+    are found.
     """
     job = Job.of(rig, readings)
-    job = job if times is None else job.on_host()
-    time = None if times is None else timing(checked_times(times, job.shape), len(job.readings))
-    return returned_like(conditions_of(job, None, time, strength=True).shaped(job.shape[:-1]), readings)
+    if times is not None:
+        job, times = job.on_host(), checked_times(times, job.shape)
+    return conditions_of(job, None, times, path=times is not None, strength=True).shaped(job.shape[:-1])
 
 
-def conditions_of(job: Job, given: Conditions | None, time: Timing | None = None, strength: bool = False) -> Conditions:
+def conditions_of(
+    job: Job,
+    given: Conditions | None,
+    times: Numeric | None = None,
+    *,
+    path: bool = False,
+    strength: bool = False,
+    kinds: tuple[type[Term], ...] = KINDS,
+) -> Conditions:
     """Those `given`, or else the job's own, with one leading axis. `strength` asks for that in any case."""
     model, readings = job.model, job.readings
     if given is not None:
         if not isinstance(given, Conditions):
             raise InputError(f"conditions must come from mptjax.estimate_conditions, got {type(given).__name__}")
         return given.for_readings((*job.shape[:-1], *readings.shape[1:]))
-    surveyor = surveyor_for(model, job.rig.background, job.block)
-    if time is None:
-        return screened(job.rig, surveyor, readings, strength=strength)
+    surveyor = surveyor_for(model, job.rig.background, job.block, path)
+    times = None if times is None else times.reshape(-1, readings.shape[1])
     with np.errstate(all="ignore"):
-        if model.is_sparse:
-            return with_one_magnet(model, readings, screened(job.rig, surveyor, readings, 0), job.block)
-        # A short recording's track is not worth a survey that takes as long.
-        return screened(job.rig, surveyor, readings, min(SPARE, 4 * readings.shape[1]), strength)
+        conditions = estimate(job.rig, surveyor, readings, times, kinds, strength)
+        return with_one_magnet(model, readings, conditions, job.block) if path and model.is_sparse else conditions

@@ -3,25 +3,35 @@
 import dataclasses
 from typing import Any
 
+from mptjax._core.arrays import is_traced
 from mptjax._runtime.blocks import returned_like
+from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.recordings import Job
+from mptjax.pipelines.widening import widened
 from mptjax.results import Fit
 from mptjax.rig.rig import Rig
-from mptjax.solve.fit import fit_recordings
+from mptjax.solve.verdict import Rows
 
 
-def locate(rig: Rig, readings: Any, *, conditions: Conditions | None = None) -> Fit:
+def locate(rig: Rig, readings: Any, times: Any = None, *, conditions: Conditions | None = None) -> Fit:
     """The maximum-likelihood pose of each frame of `readings` (..., frames, channels), in T, with no initial guess.
 
     NaN and clipped channels are left out frame by frame. The rig's volume and strength are used if it has them.
     The noise, the disturbances and the faulty channels are those of `estimate_conditions`, unless `conditions` are
     given. With no spare channel and no stated noise, nothing is left to tell the noise, and `covariance` is `None`.
+
+    Hum and delays are found in the order of the frames, which is taken to be even unless `times` (s) are given.
+    The rig's own delays need those.
     """
     job = Job.of(rig, readings)
-    conditions = conditions_of(job, conditions)
-    fit = job.as_fit(conditions, fit_recordings(job.model, conditions.observed(job.model, job.readings), job.block))
+    conditions = conditions_of(job, conditions, None if times is None else checked_times(times, job.shape))
+    observed, rows = job.fitted(conditions)
+    if conditions.slow is not None and (is_traced(conditions.slow) or conditions.slow.unresolved.any()):
+        # A frame's own noise already holds all the error that shows in its residuals.
+        rows = Rows(**widened(job, conditions, observed, rows._asdict(), conditions.slow.only_unresolved()))
+    fit = job.as_fit(conditions, rows)
     if rig.noise is None and rig.channels == job.model.unknowns:
         fit = dataclasses.replace(fit, covariance=None)
     return returned_like(fit, readings)

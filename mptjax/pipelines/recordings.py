@@ -8,12 +8,14 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, working_dtype
 from mptjax._runtime.blocks import block_size
-from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.disturbances.background import Background
+from mptjax.conditions.lag import fit_along_path
 from mptjax.results import Fit, Status, flag
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
+from mptjax.solve.fit import fit_recordings
+from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 from mptjax.sparse.pair import solver_model
@@ -43,10 +45,25 @@ class Job(NamedTuple):
         """Leaves (recordings, frames, ·) in the user's shape."""
         return jax.tree.map(lambda leaf: leaf.reshape(self.shape + leaf.shape[2:]), fields)
 
+    def fitted(self, conditions: Conditions) -> tuple[Observed, Rows]:
+        """The frames under these conditions, and the fit of each."""
+        observed = conditions.observed(self.model, self.readings)
+        if conditions.delay is None:
+            return observed, fit_recordings(self.model, observed, self.block)
+        return fit_along_path(self.model, observed, conditions.when(), conditions.delay, self.block)
+
     def as_fit(self, conditions: Conditions, rows: Rows) -> Fit:
-        status = rows.status | flag(conditions.unfitted[:, None], Status.POOR_FIT)
+        status = self.flagged(conditions, rows.status)
         fields = self.shaped((rows.position, rows.moment, rows.covariance, rows.chi_square, rows.dof, status))
         return Fit(*fields, **self.findings(conditions))
+
+    def flagged(self, conditions: Conditions, status: Numeric) -> Numeric:
+        """`status` (recordings, frames), with the flags that the conditions give."""
+        status = status | flag(conditions.unfitted[:, None], Status.POOR_FIT)
+        if conditions.repeated is None:
+            return status
+        starved = conditions.repeated & (status & (Status.TOO_FEW_CHANNELS | Status.INTERPOLATED).value > 0)
+        return status & ~flag(starved, Status.TOO_FEW_CHANNELS) | flag(starved, Status.REPEATED)
 
     def findings(self, conditions: Conditions) -> dict[str, Any]:
         """The fields of a result that tell of the recording as a whole."""
@@ -54,11 +71,11 @@ class Job(NamedTuple):
         background = None
         for term in conditions.disturbances:
             if isinstance(term, Background) and self.rig.background != "none":
-                field = term.amplitudes(When.each_frame(1 if term.is_steady else frames))
+                field = term.coefficients if term.is_steady else term.amplitudes(conditions.when())
                 background = self.shaped(namespace(field).broadcast_to(field, (recordings, frames, 3)))
         unfitted = conditions.unfitted.reshape(batch).copy()
-        noise, faults = self._noise(conditions), conditions.faults
-        return {"noise": noise, "background": background, "unfitted_background": unfitted, "faults": faults}
+        found = {"faults": conditions.faults, "findings": conditions.findings, "unfitted_background": unfitted}
+        return {"noise": self._noise(conditions), "background": background} | found
 
     def _noise(self, conditions: Conditions) -> Noise | None:
         """The rig's own if that was used, or else levels that broadcast against the readings."""

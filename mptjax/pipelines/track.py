@@ -14,6 +14,7 @@ from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.chunks import in_chunks, longest_chunk
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.recordings import Job
+from mptjax.pipelines.widening import widened
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
@@ -21,7 +22,6 @@ from mptjax.smooth.anchors import Anchors, from_fits
 from mptjax.smooth.outcome import outcome
 from mptjax.smooth.tiling import over_windows
 from mptjax.smooth.window import Smoothed, Stretches, smooth_block
-from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
@@ -64,6 +64,7 @@ def track(
         result = in_chunks(solve, np.asarray(values), times)
     else:
         result = solve(values, times)
+    times = times if np.ndim(result.times) == 0 else times + result.times
     return dataclasses.replace(returned_like(result, readings), times=times)
 
 
@@ -75,21 +76,30 @@ def _in_one_piece(
     smoothness: tuple[float, float] | None,
     max_gap: int,
 ) -> Track:
+    """The track, with what evens out its times in their place, or a bare zero."""
     job = Job.of(rig, readings).on_host()
-    model, block, time = job.model, job.block, timing(times, len(job.readings))
-    steady, conditions = _steady(model, time, smoothness), conditions_of(job, given, time)
-    observed = conditions.observed(model, job.readings)
+    model, block, conditions = job.model, job.block, conditions_of(job, given, times, path=True)
+    shift = np.zeros(()) if conditions.shift is None else job.shaped(conditions.shift)
+    time = timing(times if conditions.shift is None else times + shift, len(job.readings))
+    steady = _steady(model, time, smoothness)
     fits: Rows | None
     with np.errstate(all="ignore"):
         if model.is_sparse:
+            observed = (
+                conditions.observed(model, job.readings) if conditions.delay is None else job.fitted(conditions)[0]
+            )
             anchors = from_branches(model, observed, conditions, time, block)
             smoothed = _smooth(model, observed, conditions, time, anchors, steady)
             anchors, fits = reviewed(model, observed, time, anchors, smoothed, block)
         else:
-            anchors = from_fits(model, fits := fit_recordings(model, observed, block))
+            observed, fits = job.fitted(conditions)
+            anchors = from_fits(model, fits)
             smoothed = _smooth(model, observed, conditions, time, anchors, steady)
         fields = outcome(model, conditions, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
-    return Track(times=np.zeros(0), **job.shaped(fields), **job.findings(conditions))
+        if conditions.slow is not None:
+            fields = widened(job, conditions, observed, fields, conditions.slow, time.tick)
+    fields["status"] = job.flagged(conditions, fields["status"])
+    return Track(times=shift, **job.shaped(fields), **job.findings(conditions))
 
 
 def _steady(model: Model, time: Timing, smoothness: tuple[float, float] | None) -> Numeric:

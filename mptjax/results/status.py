@@ -18,6 +18,7 @@ class Status(enum.IntFlag):
     OUTSIDE_VOLUME = 16
     INTERPOLATED = 32
     BAD_TIME = 64
+    REPEATED = 128
 
 
 STATUS_NAMES = ["|".join(str(flag.name) for flag in Status(bits)) or "ok" for bits in range(1 << len(Status))]
@@ -43,8 +44,8 @@ class Finding(NamedTuple):
 class Fault(NamedTuple):
     """Something wrong with the named `channels` (or sensors), in that `recording` of a batch.
 
-    `kind` is "dead", "stuck", "clipped", "far off", "flipped", "axes swapped", "cables swapped" or
-    "implausible strength".
+    `kind` is "dead", "stuck", "clipped", "far off", "flipped", "axes swapped", "cables swapped",
+    "unsigned counts" or "implausible strength".
     """
 
     kind: str

@@ -41,7 +41,6 @@ class _Context(NamedTuple):
     present: Numeric
     ambiguous: Numeric
     bad_time: Numeric
-    unfitted: Numeric
     tolerance: Numeric
     strength: Numeric
     tick: Numeric
@@ -69,7 +68,6 @@ def outcome(
         anchors.present,
         anchors.chosen.ambiguous,
         time.bad,
-        conditions.unfitted[:, None],
         conditions.noise.tolerance[:, None],
         anchors.strength,
         xp.where((~time.bad).sum(-1, keepdims=True) > 1, time.tick, np.nan).astype(anchors.strength.dtype),
@@ -128,7 +126,7 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
 
     status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
     fields: dict[str, Numeric] = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}
-    fields |= {"dof": own.dof * shown, "status": status | flag(context.unfitted, Status.POOR_FIT)}
+    fields |= {"dof": own.dof * shown, "status": status}
     moving &= jnp.isfinite(context.tick)
     per_second = jnp.repeat(jnp.stack([model.length, 1]), 3) / jnp.where(moving, context.tick, 1)[:, None]
     for suffix, values in (("", smoothed.rates), ("_error", smoothed.rate_errors)):

@@ -23,8 +23,6 @@ from mptjax.solve.model import Model
 from mptjax.solve.newton import linearised
 
 PASSES = 8
-CALIBRATION = 0.95
-"""The factor on the covariance that centres the 95% regions' coverage, as measured on tuning seeds."""
 SPIKE = 4.5
 """A channel this many deviations off, and as far beyond the rest of its frame, has half its weight."""
 LOG_MEAN = 1.7
@@ -196,7 +194,7 @@ def _results(last: _Pass, tangents: Array, found: Rates, lean: Array, used: Arra
     # The frames cannot tell when, within an interval, a kick came.
     kicks = jnp.concatenate([found.kicks[:3], found.kicks[3] * tangents[1] - found.kicks[4] * tangents[0]])
     errors = jnp.sqrt(variances + kicks**2 * (lean * (1 - lean) / 3))
-    step, covariance = jnp.moveaxis(last.posterior.step, 0, 1), CALIBRATION * in_space(last.posterior.covariance)
+    step, covariance = jnp.moveaxis(last.posterior.step, 0, 1), in_space(last.posterior.covariance)
     unsettled = dot(step[:3], step[:3]) / position_variance(covariance)
     fields = (
         last.path,

@@ -23,6 +23,8 @@ RESOLUTION = {"float32": 2e-5, "float64": 1e-9}
 """The share of a sensor's field that the arithmetic of a fit loses, and so the least noise that it can honour."""
 WIDEST_RATIO = {"float32": 1e2, "float64": 1e5}
 """How much better than the second-best sensor a channel may count. The normal equations square this ratio."""
+ANY_FIT = 1e4
+"""A tolerance at which no fit counts as too poor to keep."""
 
 Pose = Float[Numeric, "pose lanes"]
 """Position, then moment."""
@@ -40,12 +42,14 @@ class Observed(NamedTuple):
     """All that the solver is told of each frame. Every leaf has the frames' axes first.
 
     `disturbance` is the part of the `readings` (T) that is not the magnet's. `source` replaces the model's.
+    `doubt` is the standard error (T) of the disturbance, which adds to the noise.
     """
 
     readings: Numeric
     disturbance: Numeric
     noise: NoiseLevel
     source: Source | None = None
+    doubt: Numeric | None = None
 
     @classmethod
     def exact(cls, readings: Numeric) -> "Observed":
@@ -91,6 +95,8 @@ def prepare(model: Model, observed: Observed, partial: bool = False) -> Frames:
     # An estimated relative part stands for the error in the magnet's own field, not in any offset under it.
     level = raw if model.noise_known else values * scale
     variance = noise_variance(absolute * model.absolute, relative * model.relative, level)
+    if observed.doubt is not None:
+        variance += (model.slotted(observed.doubt.T) / (MICROTESLA * scale)) ** 2
     variance = _within_precision(jnp.where(usable, variance, 0), power)
     usable &= used >= (1 if partial else model.unknowns)
     frames = Frames(

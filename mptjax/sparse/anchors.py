@@ -10,10 +10,10 @@ from jax import lax
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.statistics import OUTLYING, chi_square_quantile, choose, variance_factor
 from mptjax.conditions.clock import Timing
-from mptjax.conditions.conditions import Conditions, Recordings
+from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.evidence import RESIDUAL, STRENGTH, Evidence, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, noise_of_residuals
-from mptjax.conditions.sampling import nominal_noise, sample_frames, third_differences
+from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, third_differences
 from mptjax.conditions.survey import FEWEST, LARGE_SAMPLE
 from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.tiling import over_windows
@@ -43,7 +43,7 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
     given, (model, readings, conditions) = conditions, _fixed((model, readings, conditions))
     xp, (recordings, frames, _) = namespace(model, readings, conditions), readings.shape
     readings = conditions.observed(model, readings).readings
-    strength, tied = xp.ones((recordings, 1), model.dtype), conditions.tied
+    strength, tied = xp.ones((recordings, 1), model.dtype), None
     if model.strength is None:
         votes = conditions.observed(model, *sample_frames(readings, min(frames, SAMPLE)))
         logarithm, tied = common_strength(options_of(model, votes, strength, False))
@@ -74,7 +74,8 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
     strength = (strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
         model.dtype
     )
-    return Anchors(chosen._replace(ambiguous=chosen.ambiguous | conditions.tied[:, None]), strength, chosen.anchored)
+    tied = False if conditions.tied is None else conditions.tied[:, None]
+    return Anchors(chosen._replace(ambiguous=chosen.ambiguous | tied), strength, chosen.anchored)
 
 
 def reviewed(

@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from mptjax._core.arrays import Numeric, namespace
 from mptjax._core.statistics import median
-from mptjax.conditions.conditions import Recordings
-from mptjax.conditions.sampling import third_differences
+from mptjax.conditions.sampling import Recordings, third_differences
 from mptjax.conditions.survey import FEWEST, RESTLESS, Held, Ruling, Signs, Survey, Surveyor
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
@@ -24,16 +23,18 @@ ROUGHNESS, FAIR_MODEL = 3.0, 0.01
 """A disturbance is left if the misfit is this many times the readings' own roughness, and this share of them."""
 
 
-def surveyor_for(model: Model, mode: str, block: int) -> Surveyor:
+def surveyor_for(model: Model, mode: str, block: int, path: bool) -> Surveyor:
     """The surveyor of any rig."""
     if model.channels > model.source.unknowns:
-        return Surveyor(model, mode, block)
-    return (_ThinSurveyor if mode == "auto" else _PoolingSurveyor)(model, mode, block)
+        return Surveyor(model, mode, block, path)
+    return (_ThinSurveyor if mode == "auto" else _PoolingSurveyor)(model, mode, block, path)
 
 
 @dataclasses.dataclass(frozen=True)
 class _PoolingSurveyor(Surveyor):
     """Holds all frames to one strength."""
+
+    RUN: ClassVar[int] = 1
 
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
         if self.model.strength is not None or counted.shape[1] <= FEWEST:

@@ -16,6 +16,7 @@ from mptjax._core.statistics import variance_factor
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
 from mptjax.conditions.evidence import RESIDUAL, STRENGTH, UNIFORM, Evidence
+from mptjax.conditions.scene import STUDENT
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.model import Model
 
@@ -29,8 +30,6 @@ channel a frame. The curvature of such fits mimics a drift so well that they nev
 """
 KNOT_PRICE = 7.5
 """The gain in chi-square that each further knot must bring; chance alone brings 3."""
-STUDENT = 4.0
-"""The degrees of freedom of the Student's t that weights the frames, so that a wrong pose has next to no say."""
 RIDGE = 1e-6
 """The share of its own and of the whole information that is added to each coefficient, against float32's rounding."""
 
@@ -39,10 +38,14 @@ class Background(Disturbance):
     """The `coefficients` are the field at the knots, (recordings, knots, 3)."""
 
     def basis(self, when: When) -> Numeric:
-        return _hats(when.share, self.coefficients.shape[1])
+        return hats(when.share, self.coefficients.shape[1])
 
     def patterns(self, model: Model) -> Numeric:
         return model.channel_axes.T
+
+    @property
+    def is_steady(self) -> bool:
+        return self.coefficients.shape[-2] == 1
 
     def amplitudes(self, when: When) -> Numeric:
         return self.coefficients if self.is_steady else between_knots(self.coefficients, when.share)
@@ -60,7 +63,8 @@ class Update(NamedTuple):
     blur: Numeric
 
 
-def _hats(share: Numeric, count: int) -> Numeric:
+def hats(share: Numeric, count: int) -> Numeric:
+    """Each of `count` knots' part in the values at these shares of the way."""
     return (1 - abs(share[..., None] * (count - 1) - np.arange(count))).clip(0)
 
 
@@ -127,17 +131,17 @@ def update_background(
 def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool) -> tuple[Numeric, Numeric]:
     """The normal equations of the coefficients of the basis `at_knots`, summed over the frames."""
     (recordings, frames), count = share.shape, len(at_knots)
-    hats = _hats(share, count)
+    near = hats(share, count)
     # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
     blocks = reduced[..., UNIFORM, UNIFORM].reshape(recordings, frames, 9)
-    own, between = (weights.mT @ blocks for weights in (hats**2, hats[..., :-1] * hats[..., 1:]))
-    xp, basis = namespace(blocks, hats), at_knots[..., None]
+    own, between = (weights.mT @ blocks for weights in (near**2, near[..., :-1] * near[..., 1:]))
+    xp, basis = namespace(blocks, near), at_knots[..., None]
     before, after = (xp.pad(between, ((0, 0), ends, (0, 0)))[:, :, None] for ends in ((1, 0), (0, 1)))
     rows = own[:, :, None] * basis + before * np.roll(basis, 1, 0) + after * np.roll(basis, -1, 0)
     matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
     coupling, target = (
-        (at_knots.T @ (hats.mT @ reduced[..., UNIFORM, i])).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
+        (at_knots.T @ (near.mT @ reduced[..., UNIFORM, i])).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
     )
     if free_strength:
         ratio = coupling / (reduced[..., STRENGTH, STRENGTH].sum(1, keepdims=True) + TINY)

@@ -7,12 +7,15 @@ from mptjax.conditions.faults.trials import Prediction
 from mptjax.results import Fault
 from mptjax.rig.rig import Rig
 
+FAR_OFF = "far off"
 EXPLAINED = 0.3
 """Another wiring explains a channel if it leaves under this share of the misfit."""
 MOSTLY = 0.7
 """The share of a channel's wrong readings that must have one value, for that value to name the fault."""
 APPROACHED = 0.6
 """A ceiling is reached by way of readings above this share of it. An overflow code is one value too, but is not."""
+WRAPPED = 0.1
+"""The largest share of the values in the middle half of their range, if the upper half are negative ones."""
 
 
 def lifeless(rig: Rig, readings: np.ndarray) -> dict[int, Fault]:
@@ -23,6 +26,25 @@ def lifeless(rig: Rig, readings: np.ndarray) -> dict[int, Fault]:
         return {}
     kinds = np.select([~(abs(highest) > 0), abs(highest) >= np.asarray(rig.limit)], ["dead", "clipped"], "stuck")
     return {int(c): Fault(str(kinds[c]), (rig.channel_names[c],)) for c in np.flatnonzero(flat)}
+
+
+def unsigned(rig: Rig, readings: np.ndarray) -> list[Fault]:
+    """The fault of signed counts that were logged as unsigned: no reading is negative, and all lie near 0 or 2ⁿ steps."""
+    values = readings[:: max(1, len(readings) // 1024)]
+    values = np.unique(values[np.isfinite(values)])
+    if len(values) < 16 or values[0] < 0:
+        return []
+    step, top = np.diff(values).min(), values[-1]
+    bits, middle = round(float(np.log2(top / step))), np.mean(abs(values / top - 0.5) < 0.25)
+    if abs(top / step / 2**bits - 1) > 0.05 or middle > WRAPPED or not 0.1 < np.mean(values > top / 2) < 0.9:
+        return []
+    return [
+        Fault(
+            "unsigned counts",
+            (),
+            f"negative readings wrap round; subtract {2**bits:,} from counts of {2 ** (bits - 1):,} or more",
+        )
+    ]
 
 
 def lasting(rig: Rig, readings: np.ndarray, expected: Prediction, bad: np.ndarray) -> list[Fault]:
@@ -53,12 +75,12 @@ def lasting(rig: Rig, readings: np.ndarray, expected: Prediction, bad: np.ndarra
 
 def erratic(rig: Rig, readings: np.ndarray, wrong: np.ndarray, channel: int | np.integer) -> Fault:
     """The fault of a channel that is far off in the frames `wrong`."""
-    values, kind = readings[wrong, channel], "far off"
+    values, kind = readings[wrong, channel], FAR_OFF
     at_ceiling = abs(values) >= np.fmax.reduce(abs(readings[:, channel])) * (1 - 1e-4)
     if at_ceiling.mean() > MOSTLY and len(set(values)) <= max(2, (1 - MOSTLY) * len(values)):
         approached = np.sum(abs(readings[~wrong, channel]) > APPROACHED * abs(values).max()) >= 2
         to_the_end = wrong[-1] and np.ptp(np.flatnonzero(wrong)) < 1.1 * len(values)
-        kind = "stuck" if to_the_end else "clipped" if approached else "far off"
+        kind = "stuck" if to_the_end else "clipped" if approached else FAR_OFF
     elif np.mean(values == np.median(values)) > MOSTLY:
         kind = "dead" if np.median(values) == 0 else "stuck"
     return Fault(kind, (rig.channel_names[channel],))

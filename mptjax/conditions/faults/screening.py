@@ -1,18 +1,15 @@
-"""Surveying recordings with their faulty channels left out."""
-
-import dataclasses
+"""Finding the faulty readings of a recording."""
 
 import numpy as np
 
 from mptjax._core.arrays import is_traced
-from mptjax.conditions.conditions import Conditions, Recordings
 from mptjax.conditions.faults.naming import erratic, lasting, lifeless
 from mptjax.conditions.faults.trials import FEWEST_SPARE, Bench, Prediction
-from mptjax.conditions.sampling import nominal_noise, sample_frames
-from mptjax.conditions.survey import FEWEST, SPARE, Surveyor
+from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
+from mptjax.conditions.survey import FEWEST, Surveyor
 from mptjax.results import Fault, Status
 from mptjax.rig.rig import Rig
-from mptjax.solve.frames import NoiseLevel
+from mptjax.solve.frames import ANY_FIT, NoiseLevel
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 
@@ -25,8 +22,8 @@ SENSOR_PRICE = 0.15
 """How far the mean log chi-square must fall for a sensor to be left out."""
 LASTING_SHARE, ERRATIC_SHARE = 0.25, 0.02
 """A channel that is far off in the first share of its frames is wrong throughout; under the second, it has spikes."""
-ANY_FIT = 1e4
-"""A tolerance at which no fit counts as too poor to keep."""
+MOVING = 30.0
+"""Channels that span this many of their smallest steps move too much for another to stay still by chance."""
 
 
 def can_screen(rig: Rig, model: Model, readings: Recordings) -> bool:
@@ -35,27 +32,10 @@ def can_screen(rig: Rig, model: Model, readings: Recordings) -> bool:
     return enough and not is_traced(model, readings)
 
 
-def screened(
-    rig: Rig, surveyor: Surveyor, readings: Recordings, spare: int = SPARE, strength: bool = False
-) -> Conditions:
-    """The survey's conditions, after a closer look at each recording in which some channel disagrees with the rest."""
-    checkable = can_screen(rig, surveyor.model, readings)
-    survey = surveyor.survey(readings, spare, strength or checkable)
-    if not checkable or not survey.suspect.any():
-        return survey.conditions(*readings.shape[1:])
-    cleaned, faults = np.array(readings), list[Fault]()
-    with np.errstate(all="ignore"):
-        for index in np.flatnonzero(survey.suspect):
-            faults += [fault._replace(recording=int(index)) for fault in _clean(rig, surveyor, cleaned[index])]
-    if not faults:
-        return survey.conditions(*readings.shape[1:])
-    usable, whole = ~np.isnan(cleaned) | np.isnan(readings), ~np.isnan(cleaned).all(1, keepdims=True)
-    conditions = surveyor.survey(cleaned, spare, strength).conditions(*readings.shape[1:])
-    return dataclasses.replace(conditions, usable=whole if (usable | ~whole).all() else usable, faults=tuple(faults))
-
-
-def _clean(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fault]:
+def blank_faults(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fault]:
     """Blank the faulty readings of one recording in place, and return the faults."""
+    if not can_screen(rig, surveyor.model, readings[None]):
+        return _blank_lifeless(rig, surveyor.model, readings)
     model, sample = surveyor.model, sample_frames(readings[None], min(SAMPLE, len(readings)))[0][0]
     if (sample := np.asarray(sample[~np.isnan(sample).all(1)])).shape[0] <= FEWEST:
         return []
@@ -95,6 +75,18 @@ def _clean(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fault]:
         if few and rig.channels - bad.sum() - len(unsteady) >= 2 * model.unknowns:
             readings[:, unsteady] = np.nan  # a reading that is only a little off passes every test of its frame
     return faults
+
+
+def _blank_lifeless(rig: Rig, model: Model, readings: np.ndarray) -> list[Fault]:
+    """What a rig that cannot spare a sensor can still see: a channel that stays as it is while the others move."""
+    flat, ranges = lifeless(rig, readings), np.fmax.reduce(readings) - np.fmin.reduce(readings)
+    steps = np.abs(np.diff(readings, axis=0))
+    if rig.channels - len(flat) <= model.source.unknowns or np.median(np.nan_to_num(ranges)) < MOVING * steps[
+        steps > 0
+    ].min(initial=np.inf):
+        return []
+    readings[:, list(flat)] = np.nan
+    return list(flat.values())
 
 
 def _suspects(bench: Bench, expected: np.ndarray, limit: np.ndarray) -> np.ndarray:

@@ -1,0 +1,138 @@
+"""The part of the residuals that neighbouring frames share, which no smoothing averages away.
+
+The product of each residual with the next frame's shows it. It is fitted as a variance for each channel that grows
+with its sensor's field, and is carried to the pose through one frame's gain, without reduction.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+from jaxtyping import Array, Float
+
+from mptjax._core.arrays import Numeric
+from mptjax._core.lanes import gram, map_tiles, outer, product, tile_size, total
+from mptjax._runtime.blocks import frame_by_frame, map_blocks
+from mptjax._runtime.kernels import Kernel
+from mptjax.conditions.evidence import Posed
+from mptjax.conditions.scene import Scene
+from mptjax.rig.instrument import MICROTESLA
+from mptjax.solve.frames import Observed, from_si, prepare
+from mptjax.solve.model import Model
+from mptjax.solve.newton import linearised, normal_equations, solved
+
+STEPS = np.array([0, 2, 4, 8, 16, 32, 64, 128.0])
+"""The fields, in typical ones, at which the relative error may rise. A sensor is least linear beside the magnet."""
+SHOWN = 4.0
+"""How many standard errors of itself a part must be."""
+LATER = 6
+"""The lag at which the decay of the correlation is measured."""
+
+
+class Slow(NamedTuple):
+    """A channel's slow variance (µT²) is `absolute`, plus its sensor's squared field times each of the `relative` parts
+    whose step, in `typical` fields, that field exceeds.
+
+    `persistence` is the correlation from one frame to the next. `unresolved` is the part of `absolute` that comes from
+    disturbances which the poses absorb, and which no residual shows.
+    """
+
+    absolute: Numeric
+    relative: Numeric
+    typical: Numeric
+    persistence: Numeric
+    unresolved: Numeric
+
+    @classmethod
+    def none(cls, dtype: np.dtype) -> "Slow":
+        zero = np.zeros(1, dtype)
+        return cls(zero, np.zeros((1, len(STEPS)), dtype), zero + 1, zero + 1, zero)
+
+    def only_unresolved(self) -> "Slow":
+        return self._replace(absolute=self.unresolved, relative=0 * self.relative)
+
+
+def sensor_fields(scene: Scene) -> Float[np.ndarray, "frames channels"]:
+    """For each channel, the size (µT) of what its sensor reads of the magnet."""
+    counts = scene.model.counts
+    return np.repeat(np.sqrt(np.add.reduceat(scene.signal**2, np.cumsum((0, *counts[:-1])), -1)), counts, -1)
+
+
+def slow_part(scene: Scene, unresolved: float = 0.0) -> Slow:
+    """The slow error that the scene shows, beside an `unresolved` variance (µT²)."""
+    products, sizes = scene.lag_products(), sensor_fields(scene)
+    found, paired = np.zeros(1 + len(STEPS)), ~np.isnan(products[:, 0])
+    typical, persistence = float(np.median(sizes[scene.dof > 0])) if scene.dof.any() else 1.0, 1.0
+    if paired.sum() > len(found):
+        absorbed, weights, sizes = scene.absorbed[paired], scene.weights[paired], sizes[paired]
+        kept = 1 - np.einsum("fkc,fkc->fc", absorbed, absorbed)
+        # Each product over its deviation under white noise. A frame's channels share its degrees of freedom.
+        say = np.sqrt(scene.dof[paired, None] / (weights > 0).sum(1, keepdims=True)) / (kept + 0.01) * (weights > 0)
+        laws = [1 + 0 * sizes, *(sizes**2 * (sizes > step * typical) for step in STEPS)]
+        columns = np.stack([(say * _left_of(absorbed, kept, weights**2 * law)).ravel() for law in laws], 1)
+        found = _significant_parts(columns, (say * products[paired]).ravel())
+        if found.any():
+            first, later = (np.nanmean(scene.lag_products(lag).sum(1)) for lag in (1, LATER))
+            persistence = float(np.clip(np.nan_to_num(later / first), 0, 1) ** (1 / (LATER - 1)))
+    parts = (found[0] + unresolved, found[1:], typical, persistence, unresolved)
+    return Slow(*(np.array([part], scene.model.dtype) for part in parts))
+
+
+def _left_of(absorbed: np.ndarray, kept: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The diagonal of Q·diag(variances)·Q: what each residual holds of independent errors."""
+    spread = (absorbed * variances[:, None]) @ absorbed.mT @ absorbed
+    return variances * (2 * kept - 1) + np.einsum("fkc,fkc->fc", absorbed, spread)
+
+
+def _significant_parts(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The least-squares fit, with no part negative, of as many columns as each add a significant gain."""
+    normal, target = columns.T @ columns, columns.T @ values
+    scale = np.sqrt(np.diag(normal)) + 1e-30
+    root = np.linalg.cholesky(normal / np.outer(scale, scale) + 1e-9 * np.eye(len(scale))).T
+    target = np.linalg.solve(root.T, target / scale)
+    chosen, best, left = list[int](), np.zeros(len(scale)), float(target @ target)
+    while others := [i for i in range(len(scale)) if i not in chosen]:
+        trials = [(scipy.optimize.nnls(root[:, [*chosen, i]], target), i) for i in others]
+        (parts, misfit), index = min(trials, key=lambda trial: trial[0][1])
+        if left - misfit**2 < SHOWN**2:
+            break
+        chosen, left = [*chosen, index], misfit**2
+        best[chosen] = parts
+    return best / scale
+
+
+def slow_covariance(model: Model, posed: Posed, present: Numeric, slow: Slow, hold: bool, block: int) -> Numeric:
+    """What `slow` adds to the covariance of each pose, in SI units, if the channels that are `present` all read it.
+
+    The readings of `posed` are not used, so a frame that a track bridges gets as much as its neighbours.
+    """
+    rows = posed._replace(observed=posed.observed._replace(readings=present)), Slow(*(part[:, None] for part in slow))
+    return frame_by_frame(lambda part: map_blocks(_block, (model.holding(True), np.bool_(hold)), part, block), rows)
+
+
+@Kernel
+def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Array) -> Array:
+    model, hold = shared
+
+    def tile(part: tuple[Posed, Slow]) -> Array:
+        (seen, position, moment), slow = part
+        known = jnp.isfinite(position + moment).all(1, keepdims=True)
+        pose = jnp.concatenate([(position - model.origin) / model.length, moment / model.moment_unit], 1)
+        instrument = model if seen.source is None else dataclasses.replace(model, source=seen.source)
+        signal = instrument.read(jnp.where(known, pose, 3).T).value
+        expected = MICROTESLA * model.unslotted(signal + model.offset).T + seen.disturbance
+        readings = jnp.where(known & seen.readings, expected, jnp.nan)
+        frames = prepare(model, Observed(readings, seen.disturbance, seen.noise, seen.source))
+        pose = from_si(model, frames, position, moment)
+        covariance = solved(frames, pose, normal_equations(model, frames, pose, hold), hold).covariance
+        squares = total(jnp.asarray(signal) ** 2)
+        beyond = squares > (STEPS.astype(pose.dtype)[:, None, None] * slow.typical) ** 2
+        variance = slow.absolute + squares * total(beyond * slow.relative.T[:, None])
+        spread = (jnp.sqrt(variance + 1e-30) * frames.weights / frames.scale).reshape(-1, len(position))
+        gain = product(covariance, linearised(model, frames, pose, hold).jacobian * spread)
+        units = jnp.repeat(jnp.stack([model.length + 0 * frames.scale, model.moment_unit * frames.scale]), 3, 0)
+        return jnp.where(frames.used >= model.unknowns, gram(gain) * outer(units), 0).transpose(2, 0, 1)
+
+    return map_tiles(tile, rows, tile_size(len(rows[0].position), model.channels), count)
