@@ -8,7 +8,7 @@ FEWEST_BURSTS = 4
 EVEN = 2.0
 """The frames are even if the readings change less than this many times as much between bursts as within them."""
 PAUSE = 1.75
-"""A burst that comes this many times later than its frames account for, after a leap of the readings, follows a pause."""
+"""A burst follows a pause if the readings leap, and it takes this many times as long as its frames account for."""
 AVERAGED = 65
 """The bursts over which the clock is taken to run evenly."""
 

@@ -66,7 +66,7 @@ def _explained_by_a_dipole(scene: Scene) -> float:
     around = (2 * fractions - 1)[: TRIAL_POINTS // 4] * FARTHEST ** fractions[::-4, :1]
     points = np.concatenate([inside, around]).T
     responses = dataclasses.replace(model, source=Dipole()).read(np.concatenate([points, 1 + 0 * points])).by_moment
-    responses = model.unslotted(np.moveaxis(responses, 0, -1)).transpose(1, 2, 0)
+    responses = model.unslotted(np.moveaxis(np.asarray(responses), 0, -1)).transpose(1, 2, 0)
 
     def shares(residuals: np.ndarray, weights: np.ndarray, absorbed: np.ndarray) -> np.ndarray:
         rows = (responses * weights).reshape(-1, len(weights))

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, namespace
-from mptjax._core.lanes import gram, map_tiles, stored, sweep_with_determinant, tile_size, total, whiten
+from mptjax._core.arrays import Numeric, dot, namespace, normalised
+from mptjax._core.lanes import gram, map_tiles, quadratic, stored, sweep_with_determinant, tile_size, total, whiten
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.cache import kernel_result
 from mptjax._runtime.kernels import Kernel
@@ -38,6 +38,7 @@ class Evidence(NamedTuple):
     `reduced` holds the normal equations of the commonest unknowns with the pose eliminated, and `raw` those of the
     uniform field before that. `volume` is the rest of −2 log likelihood, restricted to what a pose leaves. `scale` is
     the typical reading and `deviation` the typical noise, in µT. Each channel's `residual` is in deviations.
+    `strength` holds the frame's own (A·m²) under this noise, and its variance.
     """
 
     reduced: Numeric
@@ -46,6 +47,7 @@ class Evidence(NamedTuple):
     scale: Numeric
     deviation: Numeric
     residual: Numeric
+    strength: Numeric
 
     @property
     def chi_square(self) -> Numeric:
@@ -103,6 +105,8 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> E
         normal = gram(equations.jacobian, stored(jnp.concatenate(others)))
         swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose, hold)[0], size)
         log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1))[0])
+        moment, unit = pose[3:] + swept[3:size, -1], model.moment_unit * frames.scale
+        spread = -quadratic(swept[3:size, 3:size], normalised(pose[3:]))
         return Evidence(
             swept[size:, size:].transpose(2, 0, 1),
             normal[size:, size:][UNIFORM, UNIFORM].transpose(2, 0, 1),
@@ -110,6 +114,7 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> E
             frames.scale,
             frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
             _by_channel(model, equations.residual - total(equations.jacobian * swept[:size, -1, None]))[:, 0],
+            jnp.stack([unit * jnp.sqrt(dot(moment, moment)), unit**2 * spread], 1),
         )
 
     return map_tiles(tile, rows, tile_size(*rows.observed.readings.shape), count)

@@ -1,4 +1,4 @@
-"""A closer look at one recording: add the term that explains most, refit the poses, and stop when none is significant."""
+"""A closer look at one recording: add the term that explains most and refit, until none is significant."""
 
 import dataclasses
 from typing import NamedTuple
@@ -147,7 +147,7 @@ class _Case:
             self.scene = self.scene._replace(rates=np.nan_to_num(rates[0]) / MICROTESLA)
 
     def examined(self, posed: Posed, hold: bool, dof: np.ndarray) -> tuple[Evidence, Scene]:
-        left, lever = (kernel(self.model, posed, hold, self.block) for kernel in (evidence, leverage))
+        left, lever = evidence(self.model, posed, hold, self.block), leverage(self.model, posed, hold, self.block)
         return left, Scene.of(self.model, self.when, posed, left, lever, dof)
 
     def improve(self) -> bool:

@@ -101,9 +101,9 @@ def _lag(model: Model, around: _Around) -> tuple[Numeric, ...]:
     delay = model.slotted(jnp.transpose(around.delay)) / tick
     ahead = delay >= 0
     chord, curve, kick, corner, span, loose = (
-        jnp.where(ahead, *(part[..., None, None, :] for part in pair)) for pair in zip(*stored(sides), strict=True)
+        jnp.where(ahead, a[..., None, None, :], b[..., None, None, :]) for a, b in zip(*stored(sides), strict=True)
     )
-    share = abs(delay) / span
+    share = jnp.abs(delay) / span
     depth = jnp.maximum(jnp.minimum(share * (1 - corner), (1 - share) * corner), 0)
     moved = stored(here[:, None, None] + span * (share * chord - share * (1 - share) / 2 * curve - depth * kick))
     strength = jnp.sqrt(dot(here[3:], here[3:]))

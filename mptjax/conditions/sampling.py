@@ -16,8 +16,8 @@ GUESS = 0.01
 """The share of a typical reading that is taken for noise until it has been estimated."""
 SCAN, GROUP = 8192, 48
 """A long recording is sampled from at least this many of its frames, in evenly spaced groups of so many."""
-CLOSE_SHARE = 8
-"""One run in this many is taken where the magnet is closest to a sensor, where a fault of the model shows first."""
+CLOSE_SHARE = 3
+"""One run in this many is taken where the magnet is close to a sensor, where a fault of the model shows first."""
 
 
 def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, Numeric]:
@@ -42,7 +42,9 @@ def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, 
         lasting = (
             xp.take_along_axis(power, order[:, : len(scanned) // run * run], -1).reshape(len(order), -1, run).min(-1)
         )
-        first = xp.sort(xp.concatenate([first, run * xp.argsort(-lasting, axis=-1)[:, :close]], -1), axis=-1)
+        # From the very closest down, ever more thinly, so that each size of field has some.
+        ranks = np.arange(close) + np.geomspace(1, max(lasting.shape[1] // 4 - close, 1), close).astype(int) - 1
+        first = xp.sort(xp.concatenate([first, run * xp.argsort(-lasting, axis=-1)[:, ranks]], -1), axis=-1)
     rank = xp.where(count > size, first[:, slot // run] + slot % run, slot).clip(0, len(scanned) - 1)
     index = xp.asarray(scanned)[xp.take_along_axis(order, rank, -1)]
     chosen = readings[np.arange(len(readings))[:, None], index]

@@ -73,7 +73,7 @@ class Scene(NamedTuple):
     def of(cls, model: Model, when: When, posed: Posed, left: Evidence, lever: Leverage, dof: np.ndarray) -> "Scene":
         chi_square, (weights, signal, absorbed) = (
             left.chi_square[0],
-            (np.nan_to_num(np.asarray(a[0], float)) for a in lever),
+            (np.nan_to_num(np.array(a[0], float, order="C"), False) for a in lever),
         )
         dof = np.where(np.isfinite(chi_square), dof, 0)
         say = np.sqrt(
@@ -102,29 +102,32 @@ class Scene(NamedTuple):
         """The scene with `effect` (µT) taken off the readings, and the poses refitted to first order."""
         return self._replace(residual=self.residual - self.unabsorbed(self.weights * effect))
 
-    def lag_products(self, lag: int = 1) -> Float[np.ndarray, "frames channels"]:
-        """Each residual times that so many frames later; NaN where the sample has no such frame."""
-        frame = self.when.frame[0]
-        later = np.minimum(np.arange(len(frame)) + lag, len(frame) - 1)
-        usual = np.median(np.diff(frame)) if len(frame) > 1 else 1
-        follows = (
-            (frame[later] > frame) & (frame[later] - frame <= 2 * lag * usual) & (self.dof > 0) & (self.dof[later] > 0)
-        )
-        follows[len(frame) - lag :] = False
-        return np.where(follows[:, None], self.residual * self.residual[later], np.nan)
+    def lag_products(self, lags: range = range(1, 2)) -> tuple[np.ndarray, np.ndarray]:
+        """Each residual times the sum of those so many frames later, and for each frame how many the sample has."""
+        frame, counted = np.asarray(self.when.frame[0]), self.dof > 0
+        usual, later, count = np.median(np.diff(frame)), np.zeros(self.residual.shape), np.zeros(len(frame))
+        for lag in lags:
+            follows = (frame[lag:] - frame[:-lag] <= 2 * lag * usual) & counted[lag:] & counted[:-lag]
+            later[:-lag] += follows[:, None] * self.residual[lag:]
+            count[:-lag] += follows
+        return self.residual * later, count
 
     @property
     def structured(self) -> float:
         """The chi-square that is shared between neighbouring frames."""
-        return max(float(np.nansum(self.lag_products())), 0.0)
+        return max(float(self.lag_products()[0].sum()), 0.0)
 
     def equations(self, columns: Columns, patterns: Patterns) -> Equations:
         """For the unknowns (functions, patterns) that add `columns` @ unknowns @ `patterns` to the readings (µT)."""
-        rows = self.weights[:, None] * columns.mT
-        own = rows.transpose(2, 1, 0) @ rows.transpose(2, 0, 1)
-        raw = ((patterns * own.transpose(1, 2, 0)[:, :, None]) @ patterns.T).swapaxes(1, 2)
-        size = rows.shape[1] * len(patterns)
-        taken = ((self.absorbed[:, :, None] * rows[:, None]).reshape(-1, rows.shape[-1]) @ patterns.T).reshape(-1, size)
+        rows, size = self.weights[:, None] * columns.mT, columns.shape[-1] * len(patterns)
+        if len(patterns) <= self.absorbed.shape[1]:
+            rows = (rows[:, :, None] * patterns).reshape(len(rows), size, -1)
+            raw, taken = (rows @ rows.mT).sum(0), (self.absorbed @ rows.mT).reshape(-1, size)
+        else:  # many patterns are cheaper to apply last
+            own = rows.transpose(2, 1, 0) @ rows.transpose(2, 0, 1)
+            raw = ((patterns * own.transpose(1, 2, 0)[:, :, None]) @ patterns.T).swapaxes(1, 2)
+            taken = np.multiply(self.absorbed[:, :, None], rows[:, None], order="C").reshape(-1, rows.shape[-1])
+            taken = (taken @ patterns.T).reshape(-1, size)
         absorbed = taken.T @ taken
         return Equations(raw.reshape(size, size) - absorbed, absorbed, self.scores(columns, patterns).sum(0))
 

@@ -26,7 +26,7 @@ CLEARANCE = 0.7
 
 def cylinders(diameter: Numeric, height: Numeric) -> CylinderMagnet:
     """A magnet for each recording, whose sizes may be zero for a point."""
-    return jax.tree.structure(CylinderMagnet(1, 1)).unflatten([diameter, height])
+    return jax.tree.unflatten(jax.tree.structure(CylinderMagnet(1, 1)), [diameter, height])
 
 
 class Shape(Term):
@@ -49,7 +49,7 @@ class Shape(Term):
             multipole(order, offset / closest, moment[:, None, None].astype(model.dtype), model.axes)
             for order in ORDERS[1:]
         ]
-        columns = model.unslotted(np.stack(terms, -1)).swapaxes(0, 1).astype(float) / closest**3
+        columns = np.array([model.unslotted(term).T for term in terms], float).transpose(1, 2, 0) / closest**3
         patterns, unit = np.ones((1, model.channels)), closest * float(model.length)
         matrix, _, scores = scene.equations(columns, patterns)
         now = _coefficients(self.size / unit)

@@ -17,7 +17,7 @@ from mptjax._core.lanes import gram, map_tiles, outer, product, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.evidence import Posed
-from mptjax.conditions.scene import Scene
+from mptjax.conditions.scene import SEPARABLE, Scene
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.frames import Observed, from_si, prepare
 from mptjax.solve.model import Model
@@ -27,8 +27,10 @@ STEPS = np.array([0, 2, 4, 8, 16, 32, 64, 128.0])
 """The fields, in typical ones, at which the relative error may rise. A sensor is least linear beside the magnet."""
 SHOWN = 4.0
 """How many standard errors of itself a part must be."""
-LATER = 6
-"""The lag at which the decay of the correlation is measured."""
+LASTING = range(1, 13)
+"""The lags that together show a faint error, and how fast a plain one decays."""
+STRETCHES = 4
+"""A drift or a passing source is not steady, so the level is that of the worst of so many stretches."""
 
 
 class Slow(NamedTuple):
@@ -62,21 +64,30 @@ def sensor_fields(scene: Scene) -> Float[np.ndarray, "frames channels"]:
 
 def slow_part(scene: Scene, unresolved: float = 0.0) -> Slow:
     """The slow error that the scene shows, beside an `unresolved` variance (µT²)."""
-    products, sizes = scene.lag_products(), sensor_fields(scene)
-    found, paired = np.zeros(1 + len(STEPS)), ~np.isnan(products[:, 0])
-    typical, persistence = float(np.median(sizes[scene.dof > 0])) if scene.dof.any() else 1.0, 1.0
-    if paired.sum() > len(found):
-        absorbed, weights, sizes = scene.absorbed[paired], scene.weights[paired], sizes[paired]
-        kept = 1 - np.einsum("fkc,fkc->fc", absorbed, absorbed)
-        # Each product over its deviation under white noise. A frame's channels share its degrees of freedom.
-        say = np.sqrt(scene.dof[paired, None] / (weights > 0).sum(1, keepdims=True)) / (kept + 0.01) * (weights > 0)
-        laws = [1 + 0 * sizes, *(sizes**2 * (sizes > step * typical) for step in STEPS)]
-        columns = np.stack([(say * _left_of(absorbed, kept, weights**2 * law)).ravel() for law in laws], 1)
-        found = _significant_parts(columns, (say * products[paired]).ravel())
-        if found.any():
-            first, later = (np.nanmean(scene.lag_products(lag).sum(1)) for lag in (1, LATER))
-            persistence = float(np.clip(np.nan_to_num(later / first), 0, 1) ** (1 / (LATER - 1)))
-    parts = (found[0] + unresolved, found[1:], typical, persistence, unresolved)
+    if np.count_nonzero(scene.dof) <= len(STEPS):
+        return Slow.none(scene.model.dtype)
+    sizes, absorbed, weights = sensor_fields(scene), scene.absorbed, scene.weights
+    typical, kept = float(np.median(sizes[scene.dof > 0])), (1 - np.einsum("fkc,fkc->fc", absorbed, absorbed)).clip(0)
+    # Each product over its deviation under white noise. A frame's channels share its degrees of freedom.
+    say = np.sqrt(scene.dof[:, None] / (weights > 0).sum(1, keepdims=True).clip(1)) / (kept + SEPARABLE) * (weights > 0)
+    laws = [1 + 0 * sizes, *(sizes**2 * (sizes > step * typical) for step in STEPS)]
+    columns = np.stack([say * _left_of(absorbed, kept, weights**2 * law) for law in laws], -1)
+
+    def fitted(lags: range) -> tuple[np.ndarray, float]:
+        """The parts that these lags show, and their mean product."""
+        products, count = scene.lag_products(lags)
+        stretches = np.arange(STRETCHES) * len(count) // STRETCHES
+        normal = np.add.reduceat(count[:, None, None] * (columns.mT @ columns), stretches)
+        target = np.add.reduceat(np.einsum("fck,fc->fk", columns, say * products), stretches)
+        parts = _significant_parts(normal.sum(0), target.sum(0))
+        information = parts @ normal @ parts + 1e-30
+        worst = max(1.0, np.max(target @ parts / information - information**-0.5))
+        return worst * parts, products.sum() / max(count.sum(), 1)
+
+    (brief, first), (lasting, later) = fitted(range(1, 2)), fitted(LASTING)
+    relative = np.diff(np.maximum(np.cumsum(brief[1:]), np.cumsum(lasting[1:])), prepend=0)
+    persistence = np.clip(later / first, 0, 1) ** (1 / (np.mean(LASTING) - 1)) if brief.any() and first > 0 else 1.0
+    parts = (max(brief[0], lasting[0]) + unresolved, relative, typical, persistence, unresolved)
     return Slow(*(np.array([part], scene.model.dtype) for part in parts))
 
 
@@ -86,9 +97,8 @@ def _left_of(absorbed: np.ndarray, kept: np.ndarray, variances: np.ndarray) -> n
     return variances * (2 * kept - 1) + np.einsum("fkc,fkc->fc", absorbed, spread)
 
 
-def _significant_parts(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The least-squares fit, with no part negative, of as many columns as each add a significant gain."""
-    normal, target = columns.T @ columns, columns.T @ values
+def _significant_parts(normal: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The least-squares fit, with no part negative, of as many unknowns as each add a significant gain."""
     scale = np.sqrt(np.diag(normal)) + 1e-30
     root = np.linalg.cholesky(normal / np.outer(scale, scale) + 1e-9 * np.eye(len(scale))).T
     target = np.linalg.solve(root.T, target / scale)

@@ -14,7 +14,7 @@ from mptjax.conditions.disturbances.background import Background, Update, betwee
 from mptjax.conditions.evidence import Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
-from mptjax.conditions.suspicion import RUN, has_bad_channel, is_structured, strength_varies
+from mptjax.conditions.suspicion import PATH_RUN, RUN, has_bad_channel, is_structured, shows_near_sensors
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import NoiseLevel
@@ -117,12 +117,11 @@ class Surveyor:
     mode: str
     block: int
     path: bool = False
-    RUN: ClassVar[int] = RUN
     HELPED: ClassVar[float] = 1.05
     """The most misfit, over that with no background, at which a background is kept."""
 
     def survey(self, readings: Recordings, strength: bool = False) -> Survey:
-        """Survey each recording, and find its `strength` even if all else is known. All is constant to differentiation."""
+        """Survey each recording; for its `strength`, even if all else is known. No gradient passes."""
         model, (_, frames, channels) = self.model, readings.shape
         mode = "none" if frames <= FEWEST and self.mode == "auto" else self.mode
         if model.noise_known and mode == "none" and not strength:
@@ -137,6 +136,11 @@ class Surveyor:
                 return fixed._of_lone_frames(readings)
             found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size)), size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
+
+    @property
+    def run(self) -> int:
+        """How many frames in a row the sample takes."""
+        return PATH_RUN if self.path else RUN
 
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
         return Held(fits.moment, fits.dof, False)
@@ -159,7 +163,7 @@ class Surveyor:
         # A short recording's track is not worth a survey that takes as long.
         spare = SPARE if not self.path else 0 if self.model.is_sparse else min(SPARE, 4 * frames)
         least = int(np.clip(spare // max(channels - self.model.unknowns, 1), 128 if self.model.is_sparse else 64, 512))
-        return least if self.RUN == 1 else max(least, min(frames // SAMPLED[self.path], LARGE_SAMPLE // 2))
+        return least if self.run == 1 else max(least, min(frames // SAMPLED[self.path], LARGE_SAMPLE // 2))
 
     def _of_lone_frames(self, readings: Recordings) -> Survey:
         """One frame cannot tell relative noise from absolute, so it needs no trials."""
@@ -189,7 +193,7 @@ class Surveyor:
         return found
 
     def _on_sample(self, readings: Recordings, size: int, known: Survey | None = None) -> Survey:
-        sample, index = sample_frames(readings, size, self.RUN)
+        sample, index = sample_frames(readings, size, self.run)
         when = When.at(index, readings.shape[1])
         guess = nominal_noise(self.model, sample)
         if not (self.model.noise_known or self.model.is_sparse):
@@ -230,8 +234,8 @@ class Surveyor:
         left = evidence(model, posed.with_noise(found.noise), hold, self.block)
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         structured = is_structured(left, dof * counted) | found.model_error
-        if self.path and model.strength is None:
-            structured |= strength_varies(fits, counted, found.strength)
+        if self.run == PATH_RUN and counted.shape[1] >= PATH_RUN:
+            structured |= shows_near_sensors(model, left, counted, readings)
         found = found._replace(
             bad_channel=has_bad_channel(model, left, dof, readings, found.noise),
             structured=structured,

@@ -8,10 +8,10 @@ from mptjax.conditions.evidence import RESIDUAL, SHAPE, Evidence
 from mptjax.conditions.sampling import Recordings
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
-from mptjax.solve.verdict import POOR, Rows
+from mptjax.solve.verdict import POOR
 
-RUN = 3
-"""The frames in a row that a sample needs for these tests. A wave of any period shows at a lag of one or two."""
+RUN, PATH_RUN = 3, 12
+"""The frames in a row of a sample. A wave of any period shows at a lag of one or two; a path needs keener tests."""
 SIGN = 3.5
 """How rare, in deviations, a sign must be. Together the tests stop 1 clean recording in 400."""
 WORSE = 1.7
@@ -51,17 +51,27 @@ def is_structured(left: Evidence, dof: Numeric) -> Numeric:
     return xp.stack([*correlated, offset, score**2 > SIGN**2 * information]).any(0)
 
 
-def strength_varies(fits: Rows, counted: Numeric, strength: Numeric) -> Numeric:
-    """Whether a run of frames disagrees with the recording's `strength`, as when the poses absorb an error."""
-    xp = namespace(fits, counted)
-    squared = xp.einsum("...i,...i", fits.moment, fits.moment)
-    variance = (
-        xp.einsum("...i,...i", (fits.covariance[..., 3:, 3:] * fits.moment[..., None, :]).sum(-1), fits.moment)
-        / squared
-    )
-    # The fits may have had a guess for the noise.
-    variance = variance * variance_factor(fits.chi_square, fits.dof * counted)[:, None]
-    # The strength is a median of all frames, so it is only as sharp as a typical one over their number's root.
-    variance = variance + np.pi / 2 * median(variance, counted)[:, None] / counted.sum(-1, keepdims=True)
-    off = counted & ((xp.sqrt(squared) - strength[:, None]) ** 2 > SIGN**2 * variance)
-    return (off[:, 1:] & off[:, :-1]).sum(-1) >= RUN - 1
+def shows_near_sensors(model: Model, left: Evidence, counted: Numeric, readings: Recordings) -> Numeric:
+    """Whether the runs closest to a sensor share an error in that sensor's residuals or in the magnet's strength.
+
+    The poses absorb nearly all of such an error, and it biases them by many times a path's standard error.
+    """
+    xp, runs = namespace(left, counted), counted.shape[1] // PATH_RUN
+
+    def in_runs(values: Numeric) -> Numeric:
+        return values[:, : runs * PATH_RUN].reshape(len(values), runs, PATH_RUN, *values.shape[2:])
+
+    strength, variance = left.strength[..., 0], left.strength[..., 1]
+    weights = xp.where(counted & (variance > 0) & (model.strength is None), 1 / variance, 0)
+    excess = xp.where(weights > 0, strength - median(strength, counted)[:, None], 0)
+    excess = excess - (weights * excess).sum(-1, keepdims=True) / (weights.sum(-1, keepdims=True) + TINY)
+    of_strength = in_runs(excess * xp.sqrt(weights)).clip(-SIGN, SIGN).sum(2) ** 2 / PATH_RUN
+
+    sizes = xp.nan_to_num(xp.abs(in_runs(readings)[:, :, PATH_RUN // 2]))
+    loudest = xp.take_along_axis(in_runs(left.residual), sizes.argmax(-1)[..., None, None], -1)[..., 0]
+    loudest = xp.where(in_runs(counted), loudest, 0)
+    of_residual = loudest.sum(2) ** 2 / ((loudest**2).sum(2) + TINY)
+    order, dof = xp.argsort(-sizes.max(-1), axis=-1), np.arange(1, runs + 1)
+    # Any number of the closest runs may be tested, so each test is a little stricter.
+    totals = xp.cumsum(xp.take_along_axis(xp.stack([of_strength, of_residual]), order[None], -1), -1)
+    return (totals > chi_square_quantile(dof, SIGN + 0.3)).any((0, 2))

@@ -1,5 +1,7 @@
 """The path that the fit starts from: the frames' own poses where they can be trusted, and straight lines between."""
 
+import functools
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -14,6 +16,8 @@ BLURRED = 0.04
 """The standard error, in rig sizes, up to which the fit of a single frame is always close to linear."""
 JUMP = 25.0
 """The chi-square of a step that neither noise nor the window's usual motion explains."""
+LEAP = 0.25
+"""A squared distance is covered in a leap if one step has this share of it."""
 
 
 def first_path(
@@ -28,10 +32,14 @@ def first_path(
     )
     doubtful = blurred | (sum(shifted(blurred, k).astype(path.dtype) for k in (-4, -3, -2, -1, 1, 2, 3, 4)) >= 4)
     allowed = jnp.where(anchored, variance, typical(variance, anchored))
+    steps = total(_squares(shifted(path, 1) - path))
     for reach in (1, 4, 12):
-        # A pose that is far from both sides, while they are close to each other, is a wrong one.
+        # A pose that leaps away from both sides, while they are close to each other, is a wrong one.
+        # A fast spin comes back too, but step by step.
         ahead = _squares(shifted(path, reach) - path)
         jumps = total(ahead / (allowed + shifted(allowed, reach) + stride * reach / 3 + 1e-12)) > JUMP
+        longest = functools.reduce(jnp.maximum, [shifted(steps, k) for k in range(reach)])
+        jumps &= longest > LEAP * total(ahead)
         returns = 4 * total(_squares(shifted(path, reach) - shifted(path, -reach))) < total(ahead)
         doubtful |= jumps & shifted(jumps, -reach) & returns
     anchored &= ~doubtful

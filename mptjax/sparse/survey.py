@@ -34,7 +34,9 @@ def surveyor_for(model: Model, mode: str, block: int, path: bool) -> Surveyor:
 class _PoolingSurveyor(Surveyor):
     """Holds all frames to one strength."""
 
-    RUN: ClassVar[int] = 1
+    @property
+    def run(self) -> int:
+        return 1
 
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
         if self.model.strength is not None or counted.shape[1] <= FEWEST:

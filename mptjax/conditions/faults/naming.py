@@ -29,7 +29,7 @@ def lifeless(rig: Rig, readings: np.ndarray) -> dict[int, Fault]:
 
 
 def unsigned(rig: Rig, readings: np.ndarray) -> list[Fault]:
-    """The fault of signed counts that were logged as unsigned: no reading is negative, and all lie near 0 or 2ⁿ steps."""
+    """Signed counts that were logged as unsigned: no reading is negative, and all lie near 0 or 2ⁿ steps."""
     values = readings[:: max(1, len(readings) // 1024)]
     values = np.unique(values[np.isfinite(values)])
     if len(values) < 16 or values[0] < 0:
