@@ -32,6 +32,12 @@ def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:
     return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
 
 
+def deviations(chi_square: Numeric, dof: Numeric) -> Numeric:
+    """The inverse of `chi_square_quantile`."""
+    dof = namespace(dof).maximum(dof, 1)
+    return ((chi_square / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / (2 / (9 * dof)) ** 0.5
+
+
 def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:
     """The factor on the noise variance that these frames show, leaving out outliers and frames with no `dof`."""
     xp = namespace(chi_square, dof)

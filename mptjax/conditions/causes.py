@@ -10,7 +10,9 @@ from mptjax.solve.start import FARTHEST, spread_points
 from mptjax.sources.dipole import Dipole
 
 MOST = 0.5
-"""A cause is named if it explains this share of the residuals beyond what chance would."""
+"""A cause is named if it explains this share of the misfit beyond what chance would."""
+VISIBLE, PLAINLY = 0.02, 0.15
+"""The least share of all the residuals, noise included, that gains and that a second source must explain."""
 CALIBRATED_READINGS, SOUGHT_FRAMES, TRIAL_POINTS = 30_000, 48, 1000
 """How many readings test the sensors' gains, and how many frames and places are tried for a second source."""
 SECOND_SOURCE = "second source"
@@ -21,17 +23,28 @@ def likeliest_cause(scene: Scene, slow: bool) -> list[Finding]:
     counted = np.flatnonzero(scene.dof > 0)
     if len(counted) < SOUGHT_FRAMES // 2:
         return []
-    residual = np.divide(scene.residual, scene.weights, where=scene.weights > 0, out=0 * scene.residual)[counted]
-    misfit = 100 * np.median(np.linalg.norm(residual, axis=1) / np.linalg.norm(scene.signal[counted], axis=1))
-    size = f"the misfit is {misfit:.2g}% of the reading"
-    if _explained_by_gains(_some(scene, counted, CALIBRATED_READINGS // scene.model.channels)) > MOST:
+    size, needed = (
+        f"the misfit is {100 * misfit_of(scene, slow):.2g}% of the reading",
+        max(MOST * _share(scene, slow), VISIBLE),
+    )
+    if _explained_by_gains(_some(scene, counted, CALIBRATED_READINGS // scene.model.channels)) > needed:
         return [Finding("calibration", f"{size}: calibrate the rig")]
-    if _explained_by_a_dipole(_some(scene, counted, SOUGHT_FRAMES)) > MOST:
+    if _explained_by_a_dipole(_some(scene, counted, SOUGHT_FRAMES)) > max(needed, PLAINLY):
         return [Finding(SECOND_SOURCE, f"{size}, and looks like a second source: another magnet, or moving steel")]
-    cause = "filtered noise, drift, or sensors that are not linear"
-    return [
-        Finding("slow error", f"{size}, and neighbouring frames share part of it ({cause}); the errors allow for that")
-    ] * slow
+    text = "neighbouring frames share an error, as from filtered noise or drifting gains; the errors allow for it"
+    return [Finding("slow error", text)] * slow
+
+
+def misfit_of(scene: Scene, slow: bool) -> float:
+    """The typical share of a frame's reading that is left over, less the noise if that can be told apart."""
+    counted = scene.dof > 0
+    residual = np.divide(scene.residual, scene.weights, where=scene.weights > 0, out=0 * scene.residual)[counted]
+    shares = np.linalg.norm(residual, axis=1) / np.linalg.norm(scene.signal[counted], axis=1)
+    return float(np.median(shares) * _share(scene, slow) ** 0.5)
+
+
+def _share(scene: Scene, slow: bool) -> float:
+    return min(1.0, scene.structured / np.sum(scene.residual**2)) if slow else 1.0
 
 
 def _some(scene: Scene, counted: np.ndarray, frames: int) -> Scene:

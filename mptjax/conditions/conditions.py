@@ -6,13 +6,15 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, namespace
 from mptjax._core.errors import InputError
+from mptjax.conditions.bend import Bend
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
 from mptjax.conditions.sampling import Recordings
 from mptjax.conditions.slow import Slow
 from mptjax.results import Fault, Finding
-from mptjax.solve.frames import NoiseLevel, Observed
+from mptjax.solve.frames import NoiseLevel, Observed, trust_of
 from mptjax.solve.model import Model
+from mptjax.solve.verdict import UNEXPLAINED
 from mptjax.sources.source import Source
 
 
@@ -22,14 +24,19 @@ class Conditions(eqx.Module):
     Attributes:
         noise: the channels' mean `absolute` (T) and `relative` noise, and a `tolerance` for the test of fit.
         model_error: whether the noise includes an error of the model.
+        white: whether the noise has shown itself to be independent from frame to frame, and so to be no misfit.
         strength: the magnet's (A·m²), from a sample of the frames.
+        strength_error: the relative error of the strength in one frame, for a path; else zero.
         unfitted: whether a disturbance shows that the data cannot determine.
         disturbances: linear terms, each with its `coefficients` (T) and its `basis` in time.
         source: the magnet's fitted shape, in place of the rig's point.
+        bend: how the sensors are not linear.
         delay: how long after its frame's time each channel is read, on the `clock`.
         slow: the error that neighbouring frames share.
         usable: (frames or 1, channels), false for the readings to leave out.
         repeated: the frames that hold nothing new.
+        unexplained: whether the recording is not that of one magnet on this rig, so that no frame can be trusted.
+        path_strength: the strength that a path gives, where single frames are too noisy for that; else NaN.
         tied: whether a second strength suits the recording as well.
         clock: each frame's seconds from the first, or its number if there were no times.
         shift: what evens out each time stamp (s).
@@ -38,16 +45,21 @@ class Conditions(eqx.Module):
 
     noise: NoiseLevel
     model_error: Numeric
+    white: Numeric
     strength: Numeric
+    strength_error: Numeric
     unfitted: Numeric
     frames: int = eqx.field(static=True)
     channels: int = eqx.field(static=True)
     disturbances: tuple[Disturbance, ...] = ()
     source: Source | None = None
+    bend: Bend | None = None
     delay: Numeric | None = None
     slow: Slow | None = None
     usable: Numeric | None = None
     repeated: Numeric | None = None
+    unexplained: Numeric | None = None
+    path_strength: Numeric | None = None
     tied: Numeric | None = None
     clock: Numeric | None = None
     shift: Numeric | None = None
@@ -63,7 +75,7 @@ class Conditions(eqx.Module):
         if index is None and self.usable is not None:
             readings = namespace(readings, self.usable).where(self.usable, readings, np.nan)
         when = None if all(term.is_steady for term in self.disturbances) else self.when(index)
-        return observed(model, readings, self.noise, self.disturbances, when, self.source)
+        return observed(model, readings, self.noise, self.disturbances, when, self.source, self.bend, self.white)
 
     def shaped(self, batch: tuple[int, ...]) -> "Conditions":
         """These conditions, whose one leading axis is that of the recordings, with these leading axes."""
@@ -93,10 +105,14 @@ def observed(
     disturbances: tuple[Disturbance, ...] = (),
     when: When | None = None,
     source: Source | None = None,
+    bend: Bend | None = None,
+    white: Numeric | bool = False,
 ) -> Observed:
-    """Frames with each recording's `noise`, `disturbances` and `source`. Steady disturbances need no `when`."""
+    """Frames with each recording's `noise`, `disturbances`, `source` and `bend`. What is steady needs no `when`."""
     total: Numeric = np.zeros((1, 1, readings.shape[-1]), model.dtype)
     for term in sorted(disturbances, key=lambda term: not term.is_steady):
         total = total + term.readings(model, When.any() if term.is_steady or when is None else when)
+    if bend is not None:
+        total = total + bend.readings(readings)
     source = source and jax.tree.map(lambda leaf: leaf[:, None], source)
-    return Observed(readings, total, NoiseLevel(*(part[:, None] for part in noise)), source)
+    return Observed(readings, total, trust_of(noise, UNEXPLAINED + white), source)

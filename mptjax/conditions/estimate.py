@@ -22,7 +22,7 @@ from mptjax.conditions.disturbances.hum import Hum
 from mptjax.conditions.disturbances.offsets import Offsets
 from mptjax.conditions.faults.naming import FAR_OFF, unsigned
 from mptjax.conditions.faults.screening import blank_faults
-from mptjax.conditions.investigation import Inquiry, Verdict, delay_of, size_of
+from mptjax.conditions.investigation import Inquiry, Verdict, bend_of, delay_of, size_of
 from mptjax.conditions.repeats import may_repeat, repeats
 from mptjax.conditions.sampling import Recordings
 from mptjax.conditions.shape import Shape, cylinders
@@ -148,11 +148,7 @@ def _examined(
         return inquiry.verdict(values[None], clock, survey)
 
     if wrapped := unsigned(rig, readings):
-        return _Examined(
-            Verdict(survey._replace(unfitted=np.ones(1, bool)), [], Slow.none(surveyor.model.dtype), []),
-            readings,
-            wrapped,
-        )
+        return _Examined(Verdict(survey, [], Slow.none(surveyor.model.dtype), [], True), readings, wrapped)
     cleaned = readings.copy()
     if not (faults := blank_faults(rig, surveyor, cleaned) if survey.bad_channel[0] else []):
         return _Examined(judged(readings, survey), readings, [])
@@ -190,7 +186,7 @@ def _gathered(survey: Survey, examined: dict[int, _Examined], frames: int, chann
     """The survey's conditions, with those of the `examined` recordings in their places."""
     count, dtype, verdicts = len(survey.level), survey.knots.dtype, {i: case.verdict for i, case in examined.items()}
     if not examined:
-        return survey.conditions(frames, channels)
+        return _with_unresolved(survey.conditions(frames, channels), survey)
     shares = np.linspace(0, 1, max(s.knots.shape[1] for s in (survey, *(v.survey for v in verdicts.values()))))
 
     def fine(survey: Survey) -> Survey:
@@ -212,19 +208,30 @@ def _gathered(survey: Survey, examined: dict[int, _Examined], frames: int, chann
         for term in (term for term in verdict.terms if isinstance(term, Disturbance)):
             key = jax.tree.structure(term), tuple(leaf.shape for leaf in jax.tree.leaves(term))
             alike[key, next(n for n in range(len(alike) + 1) if index not in alike.get((key, n), ()))][index] = term
-    conditions = placed({i: fine(verdict.survey) for i, verdict in verdicts.items()}, fine(survey)).conditions(
-        frames, channels
+    merged = placed({i: fine(verdict.survey) for i, verdict in verdicts.items()}, fine(survey))
+    conditions = merged.conditions(frames, channels)
+    size, delay, bend = (
+        placed({i: part(verdict.terms) for i, verdict in verdicts.items()}) for part in (size_of, delay_of, bend_of)
     )
-    size, delay = (placed({i: part(verdict.terms) for i, verdict in verdicts.items()}) for part in (size_of, delay_of))
     slow = {i: v.slow for i, v in verdicts.items() if v.slow.absolute.any() or v.slow.relative.any()}
-    return dataclasses.replace(
+    conditions = dataclasses.replace(
         conditions,
         disturbances=(*conditions.disturbances, *map(placed, alike.values())),
         source=None if size is None else cylinders(*size.T.astype(dtype)),
         delay=None if delay is None else delay.astype(dtype),
+        bend=bend,
+        unexplained=placed({i: np.ones(1, bool) for i, verdict in verdicts.items() if verdict.unexplained}),
         slow=placed(slow, Slow.none(dtype)),
         faults=tuple(fault._replace(recording=i) for i, case in examined.items() for fault in case.faults),
         findings=tuple(
             finding._replace(recording=i) for i, verdict in verdicts.items() for finding in verdict.findings
         ),
     )
+    return _with_unresolved(conditions, merged)
+
+
+def _with_unresolved(conditions: Conditions, survey: Survey) -> Conditions:
+    if not survey.unresolved.any():
+        return conditions
+    slow = conditions.slow or Slow.none(survey.unresolved.dtype, len(survey.unresolved))
+    return dataclasses.replace(conditions, slow=slow.with_unresolved(survey.unresolved))

@@ -6,18 +6,32 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, dot, namespace, normalised
-from mptjax._core.lanes import gram, map_tiles, quadratic, stored, sweep_with_determinant, tile_size, total, whiten
+from mptjax._core.arrays import Numeric, namespace, unit
+from mptjax._core.lanes import (
+    gram,
+    map_tiles,
+    position_variance,
+    stored,
+    sweep_with_determinant,
+    tile_size,
+    total,
+    whiten,
+)
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.cache import kernel_result
 from mptjax._runtime.kernels import Kernel
-from mptjax.solve.frames import NoiseLevel, Observed, from_si, prepare
+from mptjax.solve.frames import Frames, NoiseLevel, Observed, from_si, prepare
 from mptjax.solve.model import Model
-from mptjax.solve.newton import linearised, pinned
+from mptjax.solve.newton import linearised, pinned, with_source
+from mptjax.solve.verdict import WIDE
 from mptjax.sources.cylinder import multipole
 
-UNIFORM, STRENGTH, SHAPE, RESIDUAL = slice(3), 3, 4, 5
-"""The rows of `Evidence.reduced`: a uniform field (µT), a relative change of strength, a shape's leading term."""
+POWER = 3
+"""That of the distance, by which the field falls."""
+UNIFORM, STRENGTH, SHAPE, CUBE, RESIDUAL = slice(3), 3, 4, 5, 6
+"""The rows of `Evidence.reduced`: a uniform field (µT), a relative change of strength, a shape's leading term, and the
+cube of each signal (mT), by which a sensor first ceases to be linear.
+"""
 
 
 class Posed(NamedTuple):
@@ -27,8 +41,12 @@ class Posed(NamedTuple):
     position: Numeric
     moment: Numeric
 
+    def with_strength(self, strength: Numeric) -> "Posed":
+        """The frames with each recording's `strength` (A·m²), in their own directions."""
+        return self._replace(moment=strength[:, None, None] * unit(self.moment))
+
     def with_noise(self, noise: NoiseLevel) -> "Posed":
-        return self._replace(observed=self.observed._replace(noise=NoiseLevel(*(part[:, None] for part in noise))))
+        return self._replace(observed=self.observed.with_noise(noise))
 
 
 @kernel_result
@@ -38,7 +56,7 @@ class Evidence(NamedTuple):
     `reduced` holds the normal equations of the commonest unknowns with the pose eliminated, and `raw` those of the
     uniform field before that. `volume` is the rest of −2 log likelihood, restricted to what a pose leaves. `scale` is
     the typical reading and `deviation` the typical noise, in µT. Each channel's `residual` is in deviations.
-    `strength` holds the frame's own (A·m²) under this noise, and its variance.
+    A noisy pose is biased, and `curvature` is the most chi-square that this leaves for an unknown to explain.
     """
 
     reduced: Numeric
@@ -47,7 +65,7 @@ class Evidence(NamedTuple):
     scale: Numeric
     deviation: Numeric
     residual: Numeric
-    strength: Numeric
+    curvature: Numeric
 
     @property
     def chi_square(self) -> Numeric:
@@ -76,6 +94,21 @@ def leverage(model: Model, posed: Posed, hold: bool, size: int) -> Leverage:
     return frame_by_frame(lambda rows: map_blocks(_leverage_block, _shared(model, hold), rows, size), posed)
 
 
+def prepared(model: Model, posed: Posed) -> tuple[Frames, Array]:
+    """A tile of frames, and their poses. A relative noise follows the poses' signal and not the readings, in which
+    a weak magnet's noise would pass for the signal that causes it.
+    """
+    frames = prepare(model, posed.observed)
+    pose = from_si(model, frames, posed.position, posed.moment)
+    if not model.noise_known:
+        frames = prepare(
+            model,
+            posed.observed,
+            signal=stored(with_source(model, frames).read(pose, frames.scale, frames.scale).value),
+        )
+    return frames, pose
+
+
 def _shared(model: Model, hold: bool) -> tuple[Model, np.bool_]:
     """`hold` as a value, so that both cases share one compilation."""
     return model.holding(True), np.bool_(hold)
@@ -91,22 +124,21 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> E
     model, hold = shared
 
     def tile(posed: Posed) -> Evidence:
-        frames = prepare(model, posed.observed)
-        pose = from_si(model, frames, posed.position, posed.moment)
+        frames, pose = prepared(model, posed)
         size, equations = len(pose), linearised(model, frames, pose, hold)
         values, weights = (a.reshape(equations.residual.shape) for a in (frames.values, frames.weights))
         shape = multipole(3, model.sensors - pose[:3, None, None], pose[3:, None, None], model.axes)
+        predicted = values * weights - equations.residual
         others = (
             model.axes.reshape(3, -1, 1) * (weights / frames.scale),
-            values * weights - equations.residual,
+            predicted,
             shape.reshape(weights.shape) * weights,
+            predicted * (predicted / jnp.where(weights > 0, weights, 1) * frames.scale / 1e3) ** 2,
             equations.residual,
         )
         normal = gram(equations.jacobian, stored(jnp.concatenate(others)))
         swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose, hold)[0], size)
         log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1))[0])
-        moment, unit = pose[3:] + swept[3:size, -1], model.moment_unit * frames.scale
-        spread = -quadratic(swept[3:size, 3:size], normalised(pose[3:]))
         return Evidence(
             swept[size:, size:].transpose(2, 0, 1),
             normal[size:, size:][UNIFORM, UNIFORM].transpose(2, 0, 1),
@@ -114,7 +146,7 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> E
             frames.scale,
             frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
             _by_channel(model, equations.residual - total(equations.jacobian * swept[:size, -1, None]))[:, 0],
-            jnp.stack([unit * jnp.sqrt(dot(moment, moment)), unit**2 * spread], 1),
+            POWER**2 * jnp.fmin(-position_variance(swept) / model.nearest_sensor(pose[:3]) ** 2, WIDE**2),
         )
 
     return map_tiles(tile, rows, tile_size(*rows.observed.readings.shape), count)
@@ -125,8 +157,7 @@ def _leverage_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> L
     model, hold = shared
 
     def tile(posed: Posed) -> Leverage:
-        frames = prepare(model, posed.observed)
-        pose = from_si(model, frames, posed.position, posed.moment)
+        frames, pose = prepared(model, posed)
         equations = linearised(model, frames, pose, hold)
         absorbed = whiten(pinned(gram(equations.jacobian), frames, pose, hold)[0], equations.jacobian)
         values, weights = (a.reshape(equations.residual.shape) for a in (frames.values, frames.weights))

@@ -1,17 +1,27 @@
 """A closer look at one recording: add the term that explains most and refit, until none is significant."""
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from mptjax._core.arrays import Numeric
 from mptjax._core.statistics import choose, median, rows_of
-from mptjax.conditions.causes import likeliest_cause
+from mptjax.conditions.bend import Bend
+from mptjax.conditions.causes import SECOND_SOURCE, likeliest_cause, misfit_of
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import observed
 from mptjax.conditions.delays import Delays
-from mptjax.conditions.disturbances.background import Background, between_knots, knot_count, update_background
+from mptjax.conditions.disturbances.background import (
+    Background,
+    between_knots,
+    knot_count,
+    unresolved_by,
+    update_background,
+)
 from mptjax.conditions.disturbances.disturbance import Disturbance
 from mptjax.conditions.disturbances.hum import Hum
 from mptjax.conditions.disturbances.offsets import Offsets
@@ -22,16 +32,16 @@ from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
 from mptjax.conditions.scene import Scene, Step
 from mptjax.conditions.shape import Shape, cylinders
 from mptjax.conditions.slow import Slow, slow_part
+from mptjax.conditions.strength import WEAK
 from mptjax.conditions.survey import BLURRED, FEWEST, RESTLESS, Survey, Surveyor
 from mptjax.conditions.suspicion import has_bad_channel
 from mptjax.conditions.term import Term
 from mptjax.results import Finding, Status
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANY_FIT
-from mptjax.solve.verdict import Rows
+from mptjax.solve.verdict import UNEXPLAINED, Rows
 
-KINDS: tuple[type[Term], ...] = (Offsets, Hum, Shape, Delays)
+KINDS: tuple[type[Term], ...] = (Offsets, Hum, Shape, Delays, Bend)
 """Every kind of term that is sought. A new one goes here."""
 ADDITIVE = tuple(kind for kind in KINDS if issubclass(kind, Disturbance))
 READINGS, FRAMES, RUN = 200_000, (512, 4096), 16
@@ -40,17 +50,20 @@ NOISE_FRAMES = 512
 ROUNDS = 24
 SETTLED = 4.0
 """The chi-square that a last round may gain, beyond one for each channel: the steps are then within their errors."""
+CROWDED = 0.1
+"""With a second source and this share of the reading left over, a fit may be of either magnet or of neither."""
 MATERIAL = 0.1
 """A term that a slow error can mimic must explain this share of the slow error that it leaves."""
 
 
 class Verdict(NamedTuple):
-    """The recording's revised `survey`, its `terms`, its `slow` error, and what to tell the user."""
+    """The recording's revised `survey`, its `terms`, its `slow` error, what to tell the user, and if it is `unexplained`."""
 
     survey: Survey
     terms: list[Term]
     slow: Slow
     findings: list[Finding]
+    unexplained: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +93,10 @@ def delay_of(terms: list[Term]) -> np.ndarray | None:
     """Each channel's delay, (1, channels), if the terms hold any."""
     parts = [term.seconds for term in terms if isinstance(term, Delays)]
     return np.sum(parts, 0)[None] if parts else None
+
+
+def bend_of(terms: list[Term]) -> Bend | None:
+    return next((term for term in terms if isinstance(term, Bend)), None)
 
 
 def size_of(terms: list[Term]) -> np.ndarray | None:
@@ -123,15 +140,15 @@ class _Case:
         added = (Background(self.survey.knots), *(term for term in terms if isinstance(term, Disturbance)))
         size, delay = size_of(terms), delay_of(terms) if self.inquiry.delay is None else self.inquiry.delay[None]
         source = None if size is None else cylinders(*size.T.astype(model.dtype))
-        seen = observed(
-            model, self.sample, noise._replace(tolerance=0 * noise.tolerance + ANY_FIT), added, self.when, source
-        )
+        seen = observed(model, self.sample, noise, added, self.when, source, bend_of(terms)).leniently()
         rates = None
         if delay is not None and self.fits is not None:
             effect, doubt, rates = lag_of(model, seen, self.fits, self.when, delay.astype(model.dtype), self.block)
             seen = seen._replace(disturbance=seen.disturbance + effect, doubt=doubt)
         self.fits = fits = fit_recordings(model, seen, self.block, thorough=False)
-        counted = fits.status & ~(Status.POOR_FIT | Status.OUTSIDE_VOLUME).value == 0
+        # A noise that holds a gross misfit makes every frame imprecise, and then those must show what is wrong.
+        ignored = Status.POOR_FIT | Status.OUTSIDE_VOLUME | (Status.AMBIGUOUS if self.survey.model_error[0] else 0)
+        counted = (fits.status & ~ignored.value == 0) & ~fits.rivalled
         posed, hold, dof = Posed(seen, fits.position, fits.moment), model.strength is not None, fits.dof * counted
         self.survey = self.survey._replace(strength=median(np.linalg.norm(fits.moment, axis=-1), counted))
         if not model.noise_known and counted.sum() > FEWEST:
@@ -150,66 +167,91 @@ class _Case:
         left, lever = evidence(self.model, posed, hold, self.block), leverage(self.model, posed, hold, self.block)
         return left, Scene.of(self.model, self.when, posed, left, lever, dof)
 
+    def held(self) -> Scene:
+        """The last look with all frames held to one strength, where that shows more."""
+        scene = self.scene
+        if not self.inquiry.path or self.model.strength is not None or self.survey.strength_error[0] > WEAK:
+            return scene
+        return self.examined(scene.posed.with_strength(self.survey.strength), True, scene.dof + (scene.dof > 0))[1]
+
     def improve(self) -> bool:
         """One round. Returns whether it changed anything much."""
         if np.count_nonzero(self.scene.dof) <= 2 * FEWEST:
             return False
-        scene, change = self.with_background(self.scene) if self.terms else (self.scene, 0.0)
+        taken, change = self.step_background() if self.terms else (np.zeros((1, 1)), 0.0)
+        scene, held = self.scene.less(taken), functools.cache(self.held)
+
+        def refitted(term: Term) -> tuple[Term, Step]:
+            return term.refitted(held().less(taken) if term.needs_one_strength else scene)
+
+        def best_of(kinds: Iterable[type[Term]]) -> tuple[Term, Step] | None:
+            trials = (refitted(term) for kind in kinds for term in kind.proposals(scene, self.terms))
+            real = (
+                trial
+                for trial in trials
+                if trial[1].gain > change + scene.curvature and _is_real(*trial, scene, trial[1].effect)
+            )
+            return max(real, key=lambda trial: trial[1].gain, default=None)
+
         steps = []
         for index, term in enumerate(self.terms):
-            self.terms[index], step = term.refitted(scene)
-            scene, change = scene.less(step.effect), change + step.change
+            self.terms[index], step = refitted(term)
+            scene, taken, change = scene.less(step.effect), taken + step.effect, change + step.change
             steps.append(step)
         self.unresolved = sum(step.unresolved for step in steps)
-        settled = change < SETTLED + self.model.channels
-        trials = [
-            term.refitted(scene)
-            for kind in self.inquiry.kinds
-            if kind not in self.rejected
-            for term in kind.proposals(scene, self.terms)
-        ]
-        trials = [trial for trial in trials if _is_real(*trial, scene.less(trial[1].effect))]
-        if trials and (best := max(trials, key=lambda trial: trial[1].gain))[1].gain > change:
+        settled, kinds = change < SETTLED + self.model.channels, set(self.inquiry.kinds) - self.rejected
+        best = best_of(kind for kind in self.inquiry.kinds if kind in kinds and not kind.needs_one_strength)
+        if best is None and settled:  # these take another look
+            best = best_of(kind for kind in kinds if kind.needs_one_strength)
+        if best is not None:
             self.terms.append(best[0])
         elif settled:
             # What came later may have explained what an earlier term only mimicked.
-            needless = [term for term, step in zip(self.terms, steps, strict=True) if not _is_real(term, step, scene)]
-            if not needless:
+            real = [_is_real(term, step, scene) for term, step in zip(self.terms, steps, strict=True)]
+            if all(real):
                 return False
-            self.terms = [term for term in self.terms if all(term is not other for other in needless)]
-            self.rejected |= {type(term) for term in needless}
+            self.rejected |= {type(term) for term, kept in zip(self.terms, real, strict=True) if not kept}
+            self.terms = list(itertools.compress(self.terms, real))
         self.look()
         return True
 
-    def with_background(self, scene: Scene) -> tuple[Scene, float]:
-        """The scene after a step of the uniform background, and the chi-square that this gains."""
+    def step_background(self) -> tuple[np.ndarray, float]:
+        """Take a step of the uniform background, and return its effect (µT) and the chi-square that it gains."""
+        scene = self.scene
         if (mode := self.inquiry.surveyor.mode) == "none":
-            return scene, 0.0
+            return np.zeros((1, 1)), 0.0
         survey, count = self.survey, knot_count(len(scene.dof))
         knots = between_knots(survey.knots, np.linspace(0, 1, count))
         update = update_background(self.left, scene.dof[None], self.when, knots, mode, False, survey.model_error)
         unfitted = (update.level > 0) & ((update.blur > BLURRED) | (update.change > RESTLESS))
-        self.survey = survey._replace(knots=update.knots.astype(knots.dtype), level=update.level, unfitted=unfitted)
+        unresolved = unresolved_by(update, self.left, scene.dof[None], self.model.unknowns)
+        self.survey = survey._replace(
+            knots=update.knots.astype(knots.dtype), level=update.level, unfitted=unfitted, unresolved=unresolved
+        )
         effect = Background(self.survey.knots - knots).readings(self.model, self.when)[0] / MICROTESLA
-        return scene.less(np.asarray(effect, float)), float(update.change[0])
+        return np.asarray(effect, float), float(update.change[0])
 
     def verdict(self) -> Verdict:
         if self.terms:
             self.look()
         scene, survey, model = self.scene, self.survey, self.model
-        held = scene
-        if self.inquiry.path and model.strength is None:
-            posed = scene.posed
-            moment = posed.moment * (survey.strength[:, None] / np.linalg.norm(posed.moment, axis=-1))[..., None]
-            held = self.examined(posed._replace(moment=moment), True, scene.dof + (scene.dof > 0))[1]
-        slow = slow_part(held, self.unresolved)
-        shared = bool(slow.absolute > slow.unresolved or slow.relative.any())
+        slow = slow_part(self.held(), self.unresolved)
+        shared = slow.is_shown
+        if (bend := bend_of(self.terms)) is not None:
+            slow = slow.at_least(bend.doubt)
         findings = [term.finding(scene, self.inquiry.timed) for term in self.terms]
         if shared or survey.model_error[0] or model.noise_known:
             findings += likeliest_cause(scene, shared)
         bad = has_bad_channel(model, self.left, scene.dof[None], self.sample, survey.noise)
-        return Verdict(survey._replace(bad_channel=bad), self.terms, slow, findings)
+        white = ~survey.model_error & (not scene.is_slow)
+        allowed = CROWDED if any(finding.kind == SECOND_SOURCE for finding in findings) else UNEXPLAINED
+        unexplained = shared and misfit_of(scene, shared) > allowed
+        return Verdict(survey._replace(bad_channel=bad, white=white), self.terms, slow, findings, unexplained)
 
 
-def _is_real(term: Term, step: Step, rest: Scene) -> bool:
-    return step.evidence > 1 and not (term.mimicked and step.gain < MATERIAL * rest.structured)
+def _is_real(term: Term, step: Step, scene: Scene, effect: np.ndarray | None = None) -> bool:
+    """Whether the term is significant, and no mere shadow of what the `scene` holds once its `effect` is taken off."""
+    if step.evidence <= 1 or not term.mimicked:
+        return step.evidence > 1
+    rest = scene if effect is None else scene.less(effect)
+    return not rest.is_slow or step.gain > MATERIAL * rest.structured

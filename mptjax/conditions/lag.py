@@ -1,8 +1,8 @@
 """What a channel reads because it is read before or after its frame's time.
 
-The magnet's path between frames comes from the poses of the frames around. Over one interval it is the chord, plus
-the curvature that its neighbours show, plus a corner if the velocity changes suddenly at both ends: a collision a
-share τ of the way through shows as 1 − τ of its kick at the first frame, and τ at the second.
+The magnet's path through a frame comes from the poses of the frames around: a cubic, unless the velocity changes
+suddenly. A collision a share τ of the way to the next frame shows as 1 − τ of its kick at this frame and τ at the
+next. The path is then a parabola up to that corner, and takes the kick there.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ from mptjax.conditions.clock import When
 from mptjax.results import Status
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANY_FIT, Observed
+from mptjax.solve.frames import ANYWHERE, Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 from mptjax.sources.source import Source
@@ -29,10 +29,14 @@ AROUND = 3
 """The frames on each side that shape the path."""
 GAP = 3.5
 """Frames more than this many typical intervals apart are no neighbours."""
-CLEAR = 3.0
-"""A curvature or a corner counts by half where it is this many times its error."""
-CORNER_DOUBT = 0.2
-"""The share of a corner's kick that is uncertain, as its time and its two sides are only estimates."""
+CLEAR = 2.0
+"""A corner or a curvature counts by half where it is this many times its error."""
+THIRD = 0.15
+"""A steady spin's third derivative, over the cube of its speed, acts like this much error in each pose."""
+CORNER_DOUBT = 0.22
+"""The share of a corner's kick that is in doubt in each channel. All share that error, so it is generous."""
+LEG = 0.2
+"""A squared kick beside a corner is its leg's curvature if under this share of the corner's, or else another one."""
 UNKNOWN_SPEED = 0.1
 """What a pose may do in an interval, in rig sizes and radians, where no neighbour shows it."""
 
@@ -50,9 +54,8 @@ class _Around(NamedTuple):
 def fit_along_path(model: Model, observed: Observed, when: When, delay: Numeric, block: int) -> tuple[Observed, Rows]:
     """The fits of frames whose channels have these delays, and the frames with the delays' effect."""
     # The first fits only have to show the path, and fit poorly for want of it.
-    lenient = observed.noise._replace(tolerance=ANY_FIT * observed.noise.tolerance)
-    fits = fit_recordings(model, observed._replace(noise=lenient), block, thorough=False)
-    rough = lagged(model, observed, fits, when, delay, block)._replace(noise=lenient)
+    fits = fit_recordings(model, observed.leniently(), block, thorough=False)
+    rough = lagged(model, observed, fits, when, delay, block).leniently()
     final = lagged(model, observed, fit_recordings(model, rough, block, thorough=False), when, delay, block)
     return final, fit_recordings(model, final, block)
 
@@ -64,7 +67,7 @@ def lagged(model: Model, observed: Observed, fits: Rows, when: When, delay: Nume
 
 
 def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Numeric, block: int) -> tuple[Numeric, ...]:
-    """For each reading: what its delay adds (T), the doubt about that (T), and its rate of change (T/s)."""
+    """For each reading: what its delay adds (T), the doubt about that, and its rate of change (T/s)."""
     xp, frames = namespace(fits, when), fits.status.shape[1]
     sound = (fits.status & (Status.TOO_FEW_CHANNELS | Status.AMBIGUOUS).value == 0)[..., None]
     poses = xp.concatenate([(fits.position - model.origin) / model.length, fits.moment / model.moment_unit], -1)
@@ -92,62 +95,75 @@ def _lag_block(model: Model, rows: _Around, count: Array) -> tuple[Numeric, ...]
 
 def _lag(model: Model, around: _Around) -> tuple[Numeric, ...]:
     poses, seconds, errors = stored([jnp.transpose(a) for a in (around.poses, around.seconds, around.errors)])
-    errors, here = jnp.repeat(jnp.nan_to_num(errors), 3, 0) + TINY**0.5, jnp.nan_to_num(poses[:, AROUND], nan=3.0)
-    spans = jnp.diff(seconds, axis=0)
+    here, spans = jnp.nan_to_num(poses[:, AROUND], nan=ANYWHERE), jnp.diff(seconds, axis=0)
     tick = jnp.nan_to_num(jnp.fmin(spans[AROUND - 1], spans[AROUND]), nan=1.0) + TINY
     spans = jnp.where((spans > 0) & (spans < GAP * tick), spans / tick, jnp.nan)
-    velocities = stored(jnp.diff(poses, axis=1) / spans)
-    sides = _side(velocities, spans, errors), _side(-velocities[:, ::-1], spans[::-1], errors)
-    delay = model.slotted(jnp.transpose(around.delay)) / tick
-    ahead = delay >= 0
-    chord, curve, kick, corner, span, loose = (
-        jnp.where(ahead, a[..., None, None, :], b[..., None, None, :]) for a, b in zip(*stored(sides), strict=True)
-    )
-    share = jnp.abs(delay) / span
-    depth = jnp.maximum(jnp.minimum(share * (1 - corner), (1 - share) * corner), 0)
-    moved = stored(here[:, None, None] + span * (share * chord - share * (1 - share) / 2 * curve - depth * kick))
     strength = jnp.sqrt(dot(here[3:], here[3:]))
-    moved = jnp.concatenate([moved[:3], normalised(moved[3:] / strength) * strength])
+    path = _path(stored(jnp.diff(poses, axis=1) / spans), jnp.nan_to_num(errors), strength)
+    forward, velocity, curve, third, kick, corner, loose = (part[..., None, None, :] for part in path)
 
+    u = forward * model.slotted(jnp.transpose(around.delay)) / tick
+    past = jnp.maximum(u - corner, 0) / (1 - corner)
+    moved = stored(here[:, None, None] + u * (velocity + u / 2 * curve + (u * u - 1) / 6 * third) + past * kick)
+    moved = jnp.concatenate([moved[:3], normalised(moved[3:] / strength) * strength])
     instrument = model if around.source is None else dataclasses.replace(model, source=around.source)
     then, now = instrument.read(moved), instrument.read(here)
-    vague = span * (share * loose + CORNER_DOUBT * depth * abs(kick))
-    slopes = jnp.concatenate([then.by_position, then.by_moment])
-    rate = total(slopes * ((sides[0][0] - sides[1][0]) / 2)[:, None, None]) / tick
-    known = jnp.isfinite(poses[0, AROUND])
-    parts = (then.value - now.value, jnp.sqrt(total((slopes * vague) ** 2) + TINY), rate)
-    return tuple(MICROTESLA * model.unslotted(jnp.where(known, part, 0)).T for part in parts)
+    slopes = stored(jnp.concatenate([then.by_position, then.by_moment]))
+    parts = (
+        then.value - now.value,
+        jnp.abs(u) * jnp.sqrt(total((slopes * loose) ** 2) + TINY),
+        forward * total(slopes * velocity) / tick,
+    )
+    return tuple(MICROTESLA * model.unslotted(jnp.where(jnp.isfinite(poses[0, AROUND]), a, 0)).T for a in parts)
 
 
-def _side(velocities: Array, spans: Array, errors: Array) -> tuple[Array, ...]:
-    """The interval after the middle frame: its chord's velocity, curvature, corner's kick and time, and length.
+class _Path(NamedTuple):
+    """The path through a frame, in intervals. Time runs `forward` (1) or back (−1), so that any corner comes after.
 
-    Last comes how far all that may be off, for each interval that passes.
+    At the `corner` the path leaves its polynomial, to be `kick` away from it by the next frame. `loose` is how far it
+    may be off for each interval that passes.
     """
+
+    forward: Array
+    velocity: Array
+    curve: Array
+    third: Array
+    kick: Array
+    corner: Array
+    loose: Array
+
+
+def _path(velocities: Array, errors: Array, strength: Array) -> _Path:
+    turning = jnp.nan_to_num(jnp.fmin(*(total(velocities[3:, i] ** 2) for i in (AROUND - 1, AROUND)))) / strength**2
+    errors = jnp.repeat(jnp.stack([errors[0], jnp.hypot(errors[1], THIRD * strength * turning**1.5)]), 3, 0) + TINY**0.5
 
     def size(vector: Array) -> Array:
         return jnp.nan_to_num(total((vector / errors) ** 2) / len(vector), nan=jnp.inf, posinf=jnp.inf)
 
-    def clear(squared: Array) -> Array:
-        """The share of a second difference that is more than its noise, whose variance is six times a pose's."""
-        return 1 - 1 / (1 + (squared / (6 * CLEAR**2)) ** 2)
+    def clear(vector: Array) -> Array:
+        """How far a third difference is more than its noise, whose variance is 20 times a pose's."""
+        return 1 - 1 / (1 + (size(vector) / (20 * CLEAR**2)) ** 3)
 
-    before, first, second, after = (velocities[:, i + 1] - velocities[:, i] for i in range(AROUND - 2, AROUND + 2))
-    # A corner spoils two kicks in a row, so one of these two is clean.
-    curve = jnp.nan_to_num(jnp.where(size(before) < size(after), before, after))
-    curve *= clear(size(curve))
-    first, second = jnp.nan_to_num(first - curve), jnp.nan_to_num(second - curve)
-    kick = first + second
-    corner = jnp.clip(total(second * kick / errors**2) / (len(kick) * size(kick) + TINY), 0, 1)
-    real = clear(size(kick) * jnp.minimum(corner, 1 - corner) ** 2)
-    odd = second - corner * kick
-    chord, behind = velocities[:, AROUND], velocities[:, AROUND - 1]
-    unknown = jnp.where(jnp.isnan(behind), UNKNOWN_SPEED, abs(first) + abs(jnp.nan_to_num(before)))
-    loose = jnp.where(
-        jnp.isnan(chord), unknown, abs(odd) * clear(size(odd)) / 2 + CORNER_DOUBT * abs(first) * clear(size(first))
+    earlier, before, own, after, later = jnp.diff(velocities, axis=1).swapaxes(0, 1)
+    # The sum and the first moment of three kicks give a corner whatever the middle pose, which that corner biases.
+    first, middle, last = (jnp.nan_to_num(kick) for kick in (before, own, after))
+    left, right = (jnp.where(size(k) < LEG * size(first + middle + last), k * clear(k), 0) for k in (earlier, later))
+    change, moment = first + middle + last - 1.5 * (left + right), (last - right) - (first - left)
+    time = total(moment * change / errors**2) / (len(change) * size(change) + TINY)
+    corner, quiet_before = jnp.minimum(abs(time), 1 - 1 / GAP**2), size(before) <= size(after)
+    sharp = stored(clear(jnp.nan_to_num(own - jnp.where(quiet_before, before, after))))
+
+    forward = jnp.where((sharp > 0.5) & jnp.isfinite(before[0] + after[0]), time >= 0, quiet_before)
+    forward &= jnp.isfinite(velocities[0, AROUND - 1])
+    behind, beside, leg = (
+        jnp.where(forward, *pair)
+        for pair in ((velocities[:, AROUND - 1], -velocities[:, AROUND]), (before, after), (left, right))
     )
-    # Where the path is smooth, the velocity through the frame is less noisy than the chord's.
-    chord = (
-        jnp.nan_to_num(jnp.where(jnp.isnan(chord), behind, chord)) - first * (1 - clear(size(first))) * (1 - real) / 2
-    )
-    return chord, curve, kick * real, corner, jnp.nan_to_num(spans[AROUND], nan=1.0), loose
+    beside = jnp.where(jnp.isnan(beside), middle, beside)
+    third, kick = (1 - sharp) * jnp.nan_to_num(own - beside), sharp * (1 - corner) * change
+    curve = (1 - sharp) * beside + sharp * leg + third
+    # What one corner does not explain is a second one.
+    odd = sum(abs(part) * clear(part) for part in (moment - time * change, beside - leg))
+    loose = jnp.where(jnp.isnan(own), abs(beside) + CLEAR * errors, sharp * odd / 2 + CORNER_DOUBT * abs(kick))
+    loose = jnp.where(jnp.isnan(behind), UNKNOWN_SPEED, loose)
+    return stored(_Path(2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2, curve, third, kick, corner, loose))

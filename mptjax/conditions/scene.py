@@ -57,6 +57,7 @@ class Scene(NamedTuple):
     """Arrays are (frames, ·), as in `Evidence` and `Leverage`, with each frame weighted to a variance of one.
 
     `when` and `posed` keep their axis of one recording. `rates` are those of the readings, in µT a second.
+    `curvature` is that of all frames.
     """
 
     model: Model
@@ -68,6 +69,7 @@ class Scene(NamedTuple):
     absorbed: np.ndarray
     dof: np.ndarray
     rates: np.ndarray
+    curvature: float
 
     @classmethod
     def of(cls, model: Model, when: When, posed: Posed, left: Evidence, lever: Leverage, dof: np.ndarray) -> "Scene":
@@ -91,6 +93,7 @@ class Scene(NamedTuple):
             absorbed,
             dof,
             0 * signal,
+            float(np.nansum(left.curvature[0, dof > 0])),
         )
         return scene._replace(residual=scene.unabsorbed(scene.residual))
 
@@ -116,6 +119,11 @@ class Scene(NamedTuple):
     def structured(self) -> float:
         """The chi-square that is shared between neighbouring frames."""
         return max(float(self.lag_products()[0].sum()), 0.0)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether that is significant."""
+        return self.structured > SIGNIFICANT * self.dof.sum() ** 0.5
 
     def equations(self, columns: Columns, patterns: Patterns) -> Equations:
         """For the unknowns (functions, patterns) that add `columns` @ unknowns @ `patterns` to the readings (µT)."""
@@ -155,7 +163,10 @@ class Scene(NamedTuple):
         step = scores @ vectors / sizes
         best, count = (now + step) * seen, max(int(seen.sum()), 1)
         inflation = self.less(effect(step)).inflation(columns, patterns, vectors / np.sqrt(sizes), count)
-        errors, prior = np.where(seen, inflation / sizes, np.inf), np.median(best[seen] ** 2) if seen.any() else 0.0
+        errors, prior = (
+            np.where(seen, (inflation + self.curvature / count) / sizes, np.inf),
+            np.median(best[seen] ** 2) if seen.any() else 0.0,
+        )
         for _ in range(10):  # MacKay's iteration for the prior's variance
             trust = prior / (prior + errors)
             prior = np.sum((trust * best) ** 2) / (trust.sum() + 1e-30)

@@ -5,6 +5,7 @@ with its sensor's field, and is carried to the pose through one frame's gain, wi
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -29,6 +30,8 @@ SHOWN = 4.0
 """How many standard errors of itself a part must be."""
 LASTING = range(1, 13)
 """The lags that together show a faint error, and how fast a plain one decays."""
+MARGIN = 2.0
+"""The factor on the variance. A slow error is only a few draws, and the few that the poses absorb are never seen."""
 STRETCHES = 4
 """A drift or a passing source is not steady, so the level is that of the worst of so many stretches."""
 
@@ -48,9 +51,24 @@ class Slow(NamedTuple):
     unresolved: Numeric
 
     @classmethod
-    def none(cls, dtype: np.dtype) -> "Slow":
-        zero = np.zeros(1, dtype)
-        return cls(zero, np.zeros((1, len(STEPS)), dtype), zero + 1, zero + 1, zero)
+    def none(cls, dtype: np.dtype, recordings: int = 1) -> "Slow":
+        zero = np.zeros(recordings, dtype)
+        return cls(zero, np.zeros((recordings, len(STEPS)), dtype), zero + 1, zero + 1, zero)
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether the residuals of any recording show a slow error."""
+        return bool((self.absolute > self.unresolved).any() or self.relative.any())
+
+    def with_unresolved(self, variance: Numeric) -> "Slow":
+        variance = variance.astype(self.absolute.dtype)
+        return self._replace(absolute=self.absolute + variance, unresolved=self.unresolved + variance)
+
+    def at_least(self, share: Callable[[np.ndarray], np.ndarray]) -> "Slow":
+        """One recording's slow error, with a relative one of no less than `share` of each field (T)."""
+        least = share(np.append(STEPS[1:], 2 * STEPS[-1]) * float(self.typical[0]) * MICROTESLA) ** 2
+        levels = np.maximum.accumulate(np.maximum(np.cumsum(self.relative, -1), least), -1)
+        return self._replace(relative=np.diff(levels, prepend=0).astype(self.relative.dtype))
 
     def only_unresolved(self) -> "Slow":
         return self._replace(absolute=self.unresolved, relative=0 * self.relative)
@@ -63,9 +81,12 @@ def sensor_fields(scene: Scene) -> Float[np.ndarray, "frames channels"]:
 
 
 def slow_part(scene: Scene, unresolved: float = 0.0) -> Slow:
-    """The slow error that the scene shows, beside an `unresolved` variance (µT²)."""
+    """The slow error that the scene shows, beside an `unresolved` variance (µT²). A wrong strength is none."""
     if np.count_nonzero(scene.dof) <= len(STEPS):
         return Slow.none(scene.model.dtype)
+    scene = scene.less(
+        scene.fitted(scene.signal[..., None], np.ones((1, scene.model.channels)), np.zeros((1, 1))).effect
+    )
     sizes, absorbed, weights = sensor_fields(scene), scene.absorbed, scene.weights
     typical, kept = float(np.median(sizes[scene.dof > 0])), (1 - np.einsum("fkc,fkc->fc", absorbed, absorbed)).clip(0)
     # Each product over its deviation under white noise. A frame's channels share its degrees of freedom.
@@ -85,9 +106,9 @@ def slow_part(scene: Scene, unresolved: float = 0.0) -> Slow:
         return worst * parts, products.sum() / max(count.sum(), 1)
 
     (brief, first), (lasting, later) = fitted(range(1, 2)), fitted(LASTING)
-    relative = np.diff(np.maximum(np.cumsum(brief[1:]), np.cumsum(lasting[1:])), prepend=0)
+    relative = MARGIN * np.diff(np.maximum(np.cumsum(brief[1:]), np.cumsum(lasting[1:])), prepend=0)
     persistence = np.clip(later / first, 0, 1) ** (1 / (np.mean(LASTING) - 1)) if brief.any() and first > 0 else 1.0
-    parts = (max(brief[0], lasting[0]) + unresolved, relative, typical, persistence, unresolved)
+    parts = (MARGIN * max(brief[0], lasting[0]) + unresolved, relative, typical, persistence, unresolved)
     return Slow(*(np.array([part], scene.model.dtype) for part in parts))
 
 
@@ -134,7 +155,7 @@ def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Array) 
         signal = instrument.read(jnp.where(known, pose, 3).T).value
         expected = MICROTESLA * model.unslotted(signal + model.offset).T + seen.disturbance
         readings = jnp.where(known & seen.readings, expected, jnp.nan)
-        frames = prepare(model, Observed(readings, seen.disturbance, seen.noise, seen.source))
+        frames = prepare(model, Observed(readings, seen.disturbance, seen.trust, seen.source))
         pose = from_si(model, frames, position, moment)
         covariance = solved(frames, pose, normal_equations(model, frames, pose, hold), hold).covariance
         squares = total(jnp.asarray(signal) ** 2)

@@ -10,11 +10,19 @@ from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import Conditions, observed
-from mptjax.conditions.disturbances.background import Background, Update, between_knots, knot_count, update_background
-from mptjax.conditions.evidence import Posed, evidence
+from mptjax.conditions.disturbances.background import (
+    Background,
+    Update,
+    between_knots,
+    knot_count,
+    unresolved_by,
+    update_background,
+)
+from mptjax.conditions.evidence import STRENGTH, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
-from mptjax.conditions.suspicion import PATH_RUN, RUN, has_bad_channel, is_structured, shows_near_sensors
+from mptjax.conditions.strength import WEAK
+from mptjax.conditions.suspicion import HINT, PATH_RUN, PLAIN, RUN, SIGN, has_bad_channel, structure
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import NoiseLevel
@@ -28,6 +36,8 @@ LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
 """The frames that fix a background, and the readings that follow its drift."""
 SAMPLED = (128, 8)
 """A sample may take one frame in so many of fits alone, and of a path, which a far fainter fault can bias."""
+WHITE = 500
+"""The degrees of freedom in which a shared error of a fifth of the variance could not hide."""
 FEWEST = 8
 """A recording no longer than this is too short to show a background, or a constant strength."""
 LENIENT = 30.0
@@ -43,8 +53,9 @@ BLURRED = 3.0
 class Survey(NamedTuple):
     """Each field has a leading axis of recordings.
 
-    `knots` and `level` are those of the background's `Update`. `bad_channel` and `structured` are the signs that a
-    recording deserves a closer look. `misfit` and `scale` are the typical residual and reading, in µT.
+    `knots` and `level` are those of the background's `Update`. `bad_channel` and the `sign` of any structure say
+    whether a closer look is due. `unresolved` is the background's, as in `Step`.
+    `misfit` and `scale` are the typical residual and reading, in µT.
     """
 
     noise: NoiseLevel
@@ -54,22 +65,39 @@ class Survey(NamedTuple):
     strength: Numeric
     unfitted: Numeric
     bad_channel: Numeric
-    structured: Numeric
+    white: Numeric
+    sign: Numeric
     misfit: Numeric
     scale: Numeric
+    unresolved: Numeric
+    strength_error: Numeric
 
     @classmethod
     def plain(cls, noise: NoiseLevel, knots: int = 2) -> "Survey":
         count, dtype = len(noise.absolute), noise.absolute.dtype
-        no, zero = np.zeros((4, count), bool), np.zeros((2, count), dtype)
+        no, zero = np.zeros((4, count), bool), np.zeros((5, count), dtype)
         field, unknown = np.zeros((count, knots, 3), dtype), np.full(count, np.nan, dtype)
         return cls(noise, no[0], field, np.zeros(count, np.int32), unknown, no[1], no[2], no[3], *zero)
+
+    @property
+    def structured(self) -> Numeric:
+        return (self.sign > SIGN) | self.model_error
 
     def conditions(self, frames: int, channels: int) -> Conditions:
         """The findings, with as simple a background as all the recordings are known to allow."""
         most = 2 if is_traced(self.level) else self.level.max()
         background = (Background(self.knots if most > 1 else self.knots[:, :1]),) if most else ()
-        return Conditions(self.noise, self.model_error, self.strength, self.unfitted, frames, channels, background)
+        return Conditions(
+            self.noise,
+            self.model_error,
+            self.white,
+            self.strength,
+            self.strength_error,
+            self.unfitted,
+            frames,
+            channels,
+            background,
+        )
 
 
 class Held(NamedTuple):
@@ -175,16 +203,19 @@ class Surveyor:
         return Survey.plain(choose(dof > 0, scaled(law, (chi_square + 1e-12) / dof, dof), guess))
 
     def _refined(self, readings: Recordings, found: Survey, size: int) -> Survey:
-        """Larger samples for a background, whose own error is common to all frames: no smoothing averages it away."""
+        """Larger samples to settle a hint, and for a background, whose own error no smoothing averages away."""
         if is_traced(found):
             return found
         _, frames, channels = readings.shape
 
-        def again(found: Survey, which: np.ndarray, larger: int) -> Survey:
+        def again(found: Survey, which: np.ndarray, larger: int, anew: bool = False) -> Survey:
             found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(larger))))
             chosen = readings[which] if len(readings) > 1 else readings
-            return replaced_rows(found, which, self._on_sample(chosen, larger, rows_of(found, which)))
+            return replaced_rows(found, which, self._on_sample(chosen, larger, None if anew else rows_of(found, which)))
 
+        hinted = np.flatnonzero((found.sign > HINT) & (found.sign < PLAIN) & (found.level == 0))
+        if frames > size and self.run > 1 and len(hinted):
+            found = again(found, hinted, min(frames, LARGE_SAMPLE), anew=True)
         if frames > size and (found.level > 0).any():
             found = again(found, np.flatnonzero(found.level > 0), min(frames, LARGE_SAMPLE))
         if (most := min(frames, DRIFT_SAMPLE // max(channels, 24))) > LARGE_SAMPLE:
@@ -233,12 +264,16 @@ class Surveyor:
             found = found._replace(noise=noise, model_error=model_error)
         left = evidence(model, posed.with_noise(found.noise), hold, self.block)
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
-        structured = is_structured(left, dof * counted) | found.model_error
-        if self.run == PATH_RUN and counted.shape[1] >= PATH_RUN:
-            structured |= shows_near_sensors(model, left, counted, readings)
+        tested, spare = left, dof * counted
+        if self.path and not hold:  # one strength leaves more of an error in sight
+            tested = evidence(model, posed.with_noise(found.noise).with_strength(found.strength), True, self.block)
+            found = found._replace(strength_error=median(tested.reduced[..., STRENGTH, STRENGTH], dof > 0) ** -0.5)
+            tested, spare = choose(found.strength_error > WEAK, (left, spare), (tested, spare + (spare > 0)))
+        sign = structure(tested, spare, readings, self.run).astype(model.dtype)
         found = found._replace(
             bad_channel=has_bad_channel(model, left, dof, readings, found.noise),
-            structured=structured,
+            white=(sign < SIGN) & ~found.model_error & (spare.sum(-1) >= WHITE) & (self.run > 1),
+            sign=sign,
             misfit=median(misfit, dof > 0),
             scale=median(left.scale, dof > 0),
         )
@@ -248,6 +283,7 @@ class Surveyor:
         lost = (trusted.sum(-1) < ADRIFT * fitted.sum(-1)) | (median(misfit / left.scale, dof > 0) > LOST)
         update = update_background(left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
         uniform, dominance = uniform_part(model, readings)
+        found = found._replace(unresolved=unresolved_by(update, left, dof, model.unknowns))
         signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
         return choose(~state.done, self._next(state, *self.discounted(found, signs, state.round == 0), uniform), state)
 

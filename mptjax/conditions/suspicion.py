@@ -3,8 +3,8 @@
 import numpy as np
 
 from mptjax._core.arrays import TINY, Numeric, namespace
-from mptjax._core.statistics import chi_square_quantile, median, variance_factor
-from mptjax.conditions.evidence import RESIDUAL, SHAPE, Evidence
+from mptjax._core.statistics import chi_square_quantile, deviations, median, variance_factor
+from mptjax.conditions.evidence import CUBE, RESIDUAL, SHAPE, STRENGTH, Evidence
 from mptjax.conditions.sampling import Recordings
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
@@ -12,8 +12,10 @@ from mptjax.solve.verdict import POOR
 
 RUN, PATH_RUN = 3, 12
 """The frames in a row of a sample. A wave of any period shows at a lag of one or two; a path needs keener tests."""
-SIGN = 3.5
-"""How rare, in deviations, a sign must be. Together the tests stop 1 clean recording in 400."""
+HINT, SIGN, PLAIN = 3.0, 4.0, 8.0
+"""In deviations: what calls for a larger sample, what calls for an investigation, and what does so at once."""
+ANY_NUMBER = 0.3
+"""The deviations that it costs to take the best of all numbers of the closest runs."""
 WORSE = 1.7
 """How many times the typical channel's residual a healthy one can have, given that poses absorb them unequally."""
 WILD_SHARE = 0.01
@@ -35,43 +37,38 @@ def has_bad_channel(model: Model, left: Evidence, dof: Numeric, readings: Record
     return worse.any(-1) | (wild.sum(-1) > WILD_SHARE * counted.sum(-1) + 0.5) | ~varies | absurd
 
 
-def is_structured(left: Evidence, dof: Numeric) -> Numeric:
-    """Whether the residuals of a sample in runs are correlated, or offset, or look like those of a magnet's shape."""
+def structure(left: Evidence, dof: Numeric, readings: Recordings, run: int) -> Numeric:
+    """The strongest sign, in deviations, that the residuals of a sample in runs are not white noise.
+
+    They may be correlated, or offset, or look like a magnet's shape or like sensors that are not linear. The frames
+    may be held to a strength that is a little off.
+    """
     xp, chi_square = namespace(left, dof), left.chi_square
     # Every frame is scaled to the same chi-square, so that none can raise an alarm alone.
     say = xp.where((dof > 0) & xp.isfinite(chi_square), dof / chi_square, 0).astype(left.residual.dtype)
     residual = xp.where(say[..., None] > 0, left.residual, 0) * xp.sqrt(say)[..., None]
     products = [xp.einsum("rfc,rfc->rf", residual[:, lag:], residual[:, :-lag]) for lag in range(1, RUN)]
-    correlated = [terms.sum(1) ** 2 > SIGN**2 * (terms**2).sum(1) for terms in products]
+    signs = [xp.abs(terms.sum(1)) / xp.sqrt((terms**2).sum(1) + TINY) for terms in products]
     means = xp.einsum("rfc->rc", residual) ** 2 / (xp.einsum("rfc,rfc->rc", residual, residual) + TINY)
-    score, information = (xp.where(say > 0, say * left.reduced[..., SHAPE, i], 0).sum(1) for i in (RESIDUAL, SHAPE))
-    # A frame's channels share its degrees of freedom.
-    spare = dof.max(1)
-    offset = means.mean(-1) * spare > chi_square_quantile(spare, SIGN)
-    return xp.stack([*correlated, offset, score**2 > SIGN**2 * information]).any(0)
+    signs.append(deviations(means.mean(-1) * dof.max(1), dof.max(1)))  # the channels share a frame's freedom
+
+    normal = xp.einsum("rf,rfij->rij", say, xp.where(say[..., None, None] > 0, left.reduced, 0))
+    by_strength = normal[:, STRENGTH] / xp.sqrt(xp.maximum(normal[:, STRENGTH, STRENGTH], 1))[:, None]
+    normal = normal - by_strength[:, None] * by_strength[..., None]
+    signs += [xp.abs(normal[:, row, RESIDUAL]) / xp.sqrt(xp.abs(normal[:, row, row]) + TINY) for row in (SHAPE, CUBE)]
+    if RUN < run <= dof.shape[1]:
+        signs.append(_near_sensors(residual, readings, run))
+    return xp.nan_to_num(xp.stack(signs)).max(0)
 
 
-def shows_near_sensors(model: Model, left: Evidence, counted: Numeric, readings: Recordings) -> Numeric:
-    """Whether the runs closest to a sensor share an error in that sensor's residuals or in the magnet's strength.
+def _near_sensors(residual: Numeric, readings: Recordings, run: int) -> Numeric:
+    """How far the loudest channel's residual keeps one sign through the runs that are closest to a sensor.
 
-    The poses absorb nearly all of such an error, and it biases them by many times a path's standard error.
+    The poses absorb nearly all of an error there, and it biases them by many times a path's standard error.
     """
-    xp, runs = namespace(left, counted), counted.shape[1] // PATH_RUN
-
-    def in_runs(values: Numeric) -> Numeric:
-        return values[:, : runs * PATH_RUN].reshape(len(values), runs, PATH_RUN, *values.shape[2:])
-
-    strength, variance = left.strength[..., 0], left.strength[..., 1]
-    weights = xp.where(counted & (variance > 0) & (model.strength is None), 1 / variance, 0)
-    excess = xp.where(weights > 0, strength - median(strength, counted)[:, None], 0)
-    excess = excess - (weights * excess).sum(-1, keepdims=True) / (weights.sum(-1, keepdims=True) + TINY)
-    of_strength = in_runs(excess * xp.sqrt(weights)).clip(-SIGN, SIGN).sum(2) ** 2 / PATH_RUN
-
-    sizes = xp.nan_to_num(xp.abs(in_runs(readings)[:, :, PATH_RUN // 2]))
-    loudest = xp.take_along_axis(in_runs(left.residual), sizes.argmax(-1)[..., None, None], -1)[..., 0]
-    loudest = xp.where(in_runs(counted), loudest, 0)
-    of_residual = loudest.sum(2) ** 2 / ((loudest**2).sum(2) + TINY)
-    order, dof = xp.argsort(-sizes.max(-1), axis=-1), np.arange(1, runs + 1)
-    # Any number of the closest runs may be tested, so each test is a little stricter.
-    totals = xp.cumsum(xp.take_along_axis(xp.stack([of_strength, of_residual]), order[None], -1), -1)
-    return (totals > chi_square_quantile(dof, SIGN + 0.3)).any((0, 2))
+    xp, runs = namespace(residual, readings), residual.shape[1] // run
+    sizes = xp.nan_to_num(xp.abs(readings[:, run // 2 : runs * run : run]))
+    in_runs = residual[:, : runs * run].reshape(len(residual), runs, run, -1)
+    loudest = xp.take_along_axis(in_runs, sizes.argmax(-1)[..., None, None], -1)[..., 0]
+    lasting = xp.take_along_axis(loudest.sum(2) ** 2 / ((loudest**2).sum(2) + TINY), xp.argsort(-sizes.max(-1)), -1)
+    return deviations(xp.cumsum(lasting, -1), np.arange(1, runs + 1)).max(-1) - ANY_NUMBER

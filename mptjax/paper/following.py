@@ -120,7 +120,7 @@ def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> R
 
     solution = solved(frames, pose, normal_equations(model, frames, pose))
     # An average is not the least-squares pose and need not be converged, but it must not be far from it.
-    status = doubts(model, frames, rows.observed.noise.tolerance, solution) & ~Status.NOT_CONVERGED.value
+    status = doubts(model, frames, rows.observed, solution) & ~Status.NOT_CONVERGED.value
     astray = dot(solution.step[:3], solution.step[:3]) > (WIDE * model.nearest_sensor(pose[:3])) ** 2
     status |= flag(astray & (frames.used > CHANNELS), Status.POOR_FIT) | flag(
         ambiguous & (weight > 0), Status.AMBIGUOUS

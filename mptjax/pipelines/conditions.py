@@ -11,6 +11,7 @@ from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.estimate import estimate
 from mptjax.conditions.investigation import KINDS
 from mptjax.conditions.term import Term
+from mptjax.pipelines.path import with_path_strength
 from mptjax.pipelines.recordings import Job
 from mptjax.rig.rig import Rig
 from mptjax.sparse.anchors import with_one_magnet
@@ -50,4 +51,9 @@ def conditions_of(
     times = None if times is None else times.reshape(-1, readings.shape[1])
     with np.errstate(all="ignore"):
         conditions = estimate(job.rig, surveyor, readings, times, kinds, strength)
-        return with_one_magnet(model, readings, conditions, job.block) if path and model.is_sparse else conditions
+        if not path:
+            return conditions
+        if model.is_sparse:
+            return with_one_magnet(model, readings, conditions, job.block)
+        assert times is not None
+        return with_path_strength(job, conditions, times)

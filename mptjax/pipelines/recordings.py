@@ -59,7 +59,10 @@ class Job(NamedTuple):
 
     def flagged(self, conditions: Conditions, status: Numeric) -> Numeric:
         """`status` (recordings, frames), with the flags that the conditions give."""
-        status = status | flag(conditions.unfitted[:, None], Status.POOR_FIT)
+        doubtful = (
+            conditions.unfitted if conditions.unexplained is None else conditions.unfitted | conditions.unexplained
+        )
+        status = status | flag(doubtful[:, None], Status.POOR_FIT)
         if conditions.repeated is None:
             return status
         starved = conditions.repeated & (status & (Status.TOO_FEW_CHANNELS | Status.INTERPOLATED).value > 0)

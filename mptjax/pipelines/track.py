@@ -13,16 +13,14 @@ from mptjax.conditions.clock import Timing, checked_times, timing
 from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.chunks import in_chunks, longest_chunk
 from mptjax.pipelines.conditions import conditions_of
+from mptjax.pipelines.path import smoothed_path
 from mptjax.pipelines.recordings import Job
 from mptjax.pipelines.widening import widened
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig, checked_readings
-from mptjax.smooth.anchors import Anchors, from_fits
+from mptjax.smooth.anchors import from_fits
 from mptjax.smooth.outcome import outcome
-from mptjax.smooth.tiling import over_windows
-from mptjax.smooth.window import Smoothed, Stretches, smooth_block
-from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 from mptjax.sparse.anchors import from_branches, reviewed
@@ -89,12 +87,12 @@ def _in_one_piece(
                 conditions.observed(model, job.readings) if conditions.delay is None else job.fitted(conditions)[0]
             )
             anchors = from_branches(model, observed, conditions, time, block)
-            smoothed = _smooth(model, observed, conditions, time, anchors, steady)
+            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
             anchors, fits = reviewed(model, observed, time, anchors, smoothed, block)
         else:
             observed, fits = job.fitted(conditions)
-            anchors = from_fits(model, fits)
-            smoothed = _smooth(model, observed, conditions, time, anchors, steady)
+            anchors = from_fits(model, fits, conditions.path_strength)
+            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
         fields = outcome(model, conditions, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
         if conditions.slow is not None:
             fields = widened(job, conditions, observed, fields, conditions.slow, time.tick)
@@ -111,21 +109,3 @@ def _steady(model: Model, time: Timing, smoothness: tuple[float, float] | None) 
     xp = namespace(model, time)
     wander = xp.stack([smoothness[0] / model.length, smoothness[1] + 0 * model.length])
     return xp.clip(wander**2 * time.tick[..., None] ** 3, 1e-18, 1e4).astype(model.dtype)
-
-
-def _smooth(
-    model: Model, observed: Observed, conditions: Conditions, time: Timing, anchors: Anchors, steady: Numeric
-) -> Smoothed:
-    chosen, intervals = anchors.chosen, time.intervals.astype(model.dtype)
-    series = Stretches(
-        observed,
-        conditions.model_error[:, None],
-        intervals,
-        chosen.pose,
-        chosen.variance,
-        chosen.anchored & ~time.bad,
-        ~time.bad,
-        anchors.strength,
-        steady,
-    )
-    return over_windows(smooth_block, model, series, intervals.shape[1])

@@ -40,9 +40,12 @@ class Anchors(NamedTuple):
     present: Numeric
 
 
-def from_fits(model: Model, fits: Rows) -> Anchors:
-    """Start from the fits of single frames, which is safe when they have channels to spare."""
-    xp = namespace(model, fits)
+def from_fits(model: Model, fits: Rows, given: Numeric | None = None) -> Anchors:
+    """Start from the fits of single frames, which is safe when they have channels to spare.
+
+    They also give each recording's strength, unless one (A·m²) that is not NaN is `given`.
+    """
+    xp = namespace(model, fits, given)
     found = xp.isfinite(fits.chi_square)
     moment = xp.where(found[..., None], fits.moment / model.moment_unit, 1)
     size = xp.sqrt(xp.einsum("...i,...i", moment, moment) + 1e-30)
@@ -57,6 +60,8 @@ def from_fits(model: Model, fits: Rows) -> Anchors:
         # The best class of frames that the recording has gives the strength.
         rank = found * 1 + sound + (fits.status == 0)
         strength = _mean_strength(size, variance[..., 1], rank == xp.maximum(rank.max(-1, keepdims=True), 1))
+        if given is not None:
+            strength = xp.where(xp.isnan(given[:, None]), strength, given[:, None] / model.moment_unit)
     else:
         strength = xp.zeros((len(size), 1), size.dtype) + model.strength
     present = found & (abs(xp.log(size / strength)) < OTHER_MAGNET) & (variance[..., 1] < AIMLESS)

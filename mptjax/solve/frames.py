@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric
+from mptjax._core.arrays import Numeric, Scalar, namespace
 from mptjax._core.lanes import stored, total
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
@@ -41,21 +41,43 @@ class NoiseLevel(NamedTuple):
 class Observed(NamedTuple):
     """All that the solver is told of each frame. Every leaf has the frames' axes first.
 
-    `disturbance` is the part of the `readings` (T) that is not the magnet's. `source` replaces the model's.
-    `doubt` is the standard error (T) of the disturbance, which adds to the noise.
+    `disturbance` is the part of the `readings` (T) that is not the magnet's, and `doubt` its standard error, which adds
+    to the noise. `source` replaces the model's. `trust` holds the `noise` and the `leftover`, as one array because each
+    array costs a call on one frame some 5%.
     """
 
     readings: Numeric
     disturbance: Numeric
-    noise: NoiseLevel
+    trust: Numeric
     source: Source | None = None
     doubt: Numeric | None = None
 
     @classmethod
     def exact(cls, readings: Numeric) -> "Observed":
         """Readings (frames, channels) with no disturbance, and no noise but that of rounding."""
-        zeros = np.zeros(len(readings), readings.dtype)
-        return cls(readings, np.zeros(readings.shape, readings.dtype), NoiseLevel(zeros, zeros, zeros))
+        return cls(readings, np.zeros(readings.shape, readings.dtype), np.zeros((len(readings), 4), readings.dtype))
+
+    @property
+    def noise(self) -> NoiseLevel:
+        return NoiseLevel(self.trust[..., 0], self.trust[..., 1], self.trust[..., 2])
+
+    @property
+    def leftover(self) -> Numeric:
+        """The share of its reading that a good fit may leave over."""
+        return self.trust[..., 3]
+
+    def with_noise(self, noise: NoiseLevel) -> "Observed":
+        """Frames (recordings, frames), each with its recording's `noise`."""
+        return self._replace(trust=trust_of(noise, self.leftover[:, 0]))
+
+    def leniently(self) -> "Observed":
+        """The frames with no fit counted as too poor to keep."""
+        return self._replace(trust=self.trust * np.array([1, 1, ANY_FIT, ANY_FIT], self.trust.dtype))
+
+
+def trust_of(noise: NoiseLevel, leftover: Scalar) -> Float[Numeric, "recordings 1 4"]:
+    xp = namespace(noise, leftover)
+    return xp.stack([*noise, leftover + 0 * noise.absolute], -1).astype(noise.absolute.dtype)[:, None]
 
 
 class Frames(NamedTuple):
@@ -74,10 +96,11 @@ class Frames(NamedTuple):
     source: Source | None = None
 
 
-def prepare(model: Model, observed: Observed, partial: bool = False) -> Frames:
+def prepare(model: Model, observed: Observed, partial: bool = False, signal: Numeric | None = None) -> Frames:
     """Scale and weight a tile of frames, and leave out the readings that are missing or clipped.
 
     A frame with too few channels for a pose of its own is left out whole, unless `partial` frames are wanted.
+    An estimated relative noise is that of the magnet's `signal` (µT), for which the readings may stand in.
     """
     raw, disturbance = stored(
         [model.slotted(a.T * (1 / MICROTESLA), np.nan) for a in (observed.readings, observed.disturbance)]
@@ -91,9 +114,9 @@ def prepare(model: Model, observed: Observed, partial: bool = False) -> Frames:
 
     scale = lax.stop_gradient(jnp.where(silent, 1, (total(jnp.sqrt(jnp.sqrt(power))) / len(power)) ** 2))
     values, power = values / scale, power / scale**2
-    absolute, relative = observed.noise.absolute / (MICROTESLA * scale), observed.noise.relative / scale
-    # An estimated relative part stands for the error in the magnet's own field, not in any offset under it.
-    level = raw if model.noise_known else values * scale
+    absolute, relative, *_ = stored(observed.trust.T) / scale
+    absolute /= MICROTESLA
+    level = raw if model.noise_known else values * scale if signal is None else signal
     variance = noise_variance(absolute * model.absolute, relative * model.relative, level)
     if observed.doubt is not None:
         variance += (model.slotted(observed.doubt.T) / (MICROTESLA * scale)) ** 2

@@ -38,7 +38,7 @@ def quick_block(shared: tuple[Model, Numeric], rows: Observed, count: Array) -> 
 
 
 def _quick(model: Model, grid: Grid, steps: Array, observed: Observed) -> tuple[Rows, Array, Array]:
-    frames, tolerance = prepare(model, observed), observed.noise.tolerance
+    frames = prepare(model, observed)
     unusable = frames.used < model.unknowns
 
     def examine(pose: Array, count: Array) -> Solution:
@@ -57,7 +57,7 @@ def _quick(model: Model, grid: Grid, steps: Array, observed: Observed) -> tuple[
     zeros = jnp.zeros_like(start)
     blank = Solution(start, zeros[:, None] * zeros, zeros, zeros[0], zeros[0])
     _, solution, active = minimise(Problem(examine, propose), Minimum(start, blank, ~unusable), steps)
-    status = doubts(model, frames, tolerance, solution)
+    status = doubts(model, frames, observed, solution)
     distance = model.nearest_sensor(solution.pose[:3])
     sharp = (position_variance(solution.covariance) < (WIDE / 2 * distance) ** 2) & (distance > TOUCHING)
     provable = (frames.used >= model.unknowns + SAFE_DOF) & ~_mirrored(model)
@@ -65,7 +65,7 @@ def _quick(model: Model, grid: Grid, steps: Array, observed: Observed) -> tuple[
     narrowly = (
         (status == Status.POOR_FIT.value)
         & (steps >= TRUE_STEPS[-1])
-        & (doubts(model, frames, NARROWLY * tolerance, solution) == 0)
+        & (doubts(model, frames, observed, solution, NARROWLY) == 0)
     )
     settled = ~active & ((status == 0) | narrowly)
     doubtful = ~(settled & sharp & provable) & ~unusable

@@ -119,7 +119,7 @@ def _search(model: Model, starts_for: Callable[[Frames], Array], observed: Obser
     rival = has_rival(solutions.pose, cost, best.pose, normal)
     if model.is_sparse:
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
-    return report(model, frames, best, doubts(model, frames, tolerance, best), rival)
+    return report(model, frames, best, doubts(model, frames, observed, best), rival)
 
 
 def _bend(model: Model, frames: Frames, solution: Solution) -> Array:

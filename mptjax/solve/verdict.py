@@ -11,7 +11,7 @@ from mptjax._core.lanes import outer, position_variance, quadratic, total
 from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.cache import kernel_result
 from mptjax.results import Status, flag
-from mptjax.solve.frames import Frames, in_si
+from mptjax.solve.frames import Frames, Observed, in_si
 from mptjax.solve.model import Model
 from mptjax.solve.newton import Solution, lands, with_strength
 
@@ -24,7 +24,7 @@ WIDE = 0.1
 WALL = 3.5
 """How many standard errors outside the volume a pose may lie."""
 UNEXPLAINED = 0.3
-"""The share of the reading that a fit may leave over when the noise is itself estimated from what is left over."""
+"""The share of the reading that a fit may leave over, unless the noise is known or has shown itself to be white."""
 UNSETTLED, ROUNDING = 0.5, 1e-3
 """A fit has not converged if a step would gain this much chi-square, beyond the share of it that rounding blurs."""
 
@@ -52,12 +52,13 @@ def outside(model: Model, position: Float[Array, "3 lanes"], covariance: Array) 
     return squared / (jnp.minimum(variance, (WIDE * model.nearest_sensor(position)) ** 2) + 1e-12)
 
 
-def doubts(model: Model, frames: Frames, tolerance: Numeric, solution: Solution) -> Array:
-    """The flags that one solution shows by itself. `tolerance` scales the largest acceptable chi-square."""
+def doubts(model: Model, frames: Frames, observed: Observed, solution: Solution, slack: float = 1.0) -> Array:
+    """The flags that one solution shows by itself. `slack` is a further factor on the test of fit."""
+    tolerance = slack * observed.noise.tolerance
     pose, covariance = solution.pose, solution.covariance
     poor = ~(solution.remaining <= tolerance * chi_square_quantile(frames.used - model.unknowns, POOR))
     if not model.noise_known:
-        poor |= solution.remaining > UNEXPLAINED**2 * total(total((frames.values * frames.weights) ** 2))
+        poor |= solution.remaining > observed.leftover**2 * total(total((frames.values * frames.weights) ** 2))
     settled = (solution.gain < UNSETTLED + ROUNDING * solution.chi_square) | lands(model, solution)
     status = (
         flag(~settled, Status.NOT_CONVERGED)

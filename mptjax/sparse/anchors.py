@@ -8,13 +8,18 @@ import numpy as np
 from jax import lax
 
 from mptjax._core.arrays import Numeric, is_traced, namespace
-from mptjax._core.statistics import OUTLYING, chi_square_quantile, choose, variance_factor
+from mptjax._core.statistics import choose, replaced_rows, rows_of, variance_factor
 from mptjax.conditions.clock import Timing
 from mptjax.conditions.conditions import Conditions
-from mptjax.conditions.evidence import RESIDUAL, STRENGTH, Evidence, Posed, evidence
+from mptjax.conditions.evidence import Posed, evidence, leverage
 from mptjax.conditions.noise import Estimate, noise_of_frames, noise_of_residuals
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, third_differences
+from mptjax.conditions.scene import Scene
+from mptjax.conditions.slow import Slow, slow_part
+from mptjax.conditions.strength import change_of_strength, held_at
 from mptjax.conditions.survey import FEWEST, LARGE_SAMPLE
+from mptjax.conditions.suspicion import HINT, PATH_RUN, structure
+from mptjax.results import Finding
 from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.tiling import over_windows
 from mptjax.smooth.window import Smoothed
@@ -30,8 +35,11 @@ AGREEMENT = 0.3
 """How far, in log variance, the residuals may be from the roughness's noise, beyond four standard errors."""
 ROUGH_TOLERANCE = 1.2
 """The tolerance that goes with that noise, which the residuals have borne out only so far."""
-LARGEST_CHANGE = 0.2
-"""The most that one linear step may change the strength."""
+RUN = 4
+SLOW = (
+    "the magnet's strength seems to wander, as with offsets, a background or wrong gains; the errors allow for it. "
+    "So few channels cannot tell which: give --empty, or calibrate"
+)
 
 
 def _fixed(tree: Any) -> Any:
@@ -51,15 +59,19 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
     else:
         strength = strength * model.strength
     seen = conditions.observed(
-        model, *sample_frames(readings, min(frames, int(np.clip(frames // 16, SAMPLE, LARGE_SAMPLE))))
+        model, *sample_frames(readings, min(frames, int(np.clip(frames // 12, SAMPLE, LARGE_SAMPLE // 2))), RUN)
     )
     best = options_of(model, seen, strength, True)
-    posed, dof = _posed(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
+    posed, dof = held_at(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
     if not model.noise_known:
         noise, model_error = _noise(model, readings, conditions, posed, dof, block)
         given, posed = dataclasses.replace(given, noise=noise, model_error=model_error), posed.with_noise(noise)
-    strength = strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))
-    return dataclasses.replace(given, strength=(strength[:, 0] * model.moment_unit).astype(model.dtype), tied=tied)
+    left = evidence(model, posed, True, block)
+    strength = strength * (1 + change_of_strength(model, left, dof))
+    given = dataclasses.replace(given, strength=(strength[:, 0] * model.moment_unit).astype(model.dtype), tied=tied)
+    if is_traced(given, left) or model.channels > model.source.unknowns or frames <= 2 * FEWEST:
+        return given
+    return _slow(model, readings, given, np.flatnonzero(structure(left, dof, seen.readings, 1) > HINT), block)
 
 
 def from_branches(model: Model, observed: Observed, conditions: Conditions, time: Timing, block: int) -> Anchors:
@@ -70,8 +82,8 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
     chosen = over_windows(choose_block, None, (held, time.intervals.astype(model.dtype)), frames)
     step = max(1, frames // LARGE_SAMPLE)
     seen, pose, anchored = jax.tree.map(lambda a: a[:, ::step], (observed, chosen.pose, chosen.anchored))
-    posed, dof = _posed(model, seen, pose, strength, anchored)
-    strength = (strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
+    posed, dof = held_at(model, seen, pose, strength, anchored)
+    strength = (strength * (1 + change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
         model.dtype
     )
     tied = False if conditions.tied is None else conditions.tied[:, None]
@@ -92,13 +104,6 @@ def reviewed(
         return anchors, None
     readings = namespace(lone, observed).where(lone[..., None], observed.readings, np.nan)
     return anchors, fit_recordings(model, observed._replace(readings=readings), block)
-
-
-def _posed(model: Model, seen: Observed, pose: Numeric, strength: Numeric, counted: Numeric) -> tuple[Posed, Numeric]:
-    """The frames at poses with a unit direction, held to `strength`, and the degrees of freedom that they leave."""
-    xp, moment = namespace(seen, pose), (model.moment_unit * strength)[..., None] * pose[..., 3:]
-    spare = xp.isfinite(seen.readings).sum(-1) - (model.source.unknowns - 1)
-    return Posed(seen, model.origin + model.length * pose[..., :3], moment), xp.where(counted, spare.clip(0), 0)
 
 
 def _noise(
@@ -127,9 +132,27 @@ def _noise(
     return choose(agrees, rough, found)
 
 
-def _change_of_strength(model: Model, left: Evidence, dof: Numeric) -> Numeric:
-    """The relative change, (recordings, 1), that the frames ask for together."""
-    xp = namespace(left, dof)
-    counted = (dof > 0) & (left.chi_square < chi_square_quantile(dof, OUTLYING)) & (model.strength is None)
-    pull, stiffness = (xp.where(counted, left.reduced[..., STRENGTH, i], 0).sum(1) for i in (RESIDUAL, STRENGTH))
-    return xp.clip(pull / (stiffness + 1), -LARGEST_CHANGE, LARGEST_CHANGE)[:, None]
+def _slow(model: Model, readings: Recordings, conditions: Conditions, hinted: np.ndarray, block: int) -> Conditions:
+    """`conditions` with the slow error of the `hinted` recordings, which only the strength's residual shows."""
+    slow, findings = conditions.slow or Slow.none(model.dtype, len(readings)), conditions.findings
+    unfitted = np.array(conditions.unfitted)
+    for recording in hinted:
+        own = rows_of(conditions, slice(recording, recording + 1))
+        sample, index = sample_frames(readings[recording][None], min(readings.shape[1], LARGE_SAMPLE), PATH_RUN)
+        seen, strength = own.observed(model, sample, index), own.strength[:, None] / model.moment_unit
+        best = options_of(model, seen, strength, True)
+        posed, dof = held_at(model, seen, best.pose[:, :, 0], strength, np.isfinite(best.cost[..., 0]))
+        left, lever = evidence(model, posed, True, block), leverage(model, posed, True, block)
+        part = slow_part(
+            Scene.of(model, own.when(index), posed, left, lever, np.asarray(dof[0])), float(slow.unresolved[recording])
+        )
+        if part.is_shown:
+            slow = replaced_rows(slow, [recording], part)
+            findings += (Finding("slow error", SLOW, int(recording)),)
+            # A background that leaves such an error is a wrong one, by any amount.
+            unfitted[recording] |= any(term.coefficients.any() for term in own.disturbances)
+    return (
+        conditions
+        if findings == conditions.findings
+        else dataclasses.replace(conditions, slow=slow, unfitted=unfitted, findings=findings)
+    )

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.arrays import Numeric, namespace, unit
 from mptjax._core.statistics import median
 from mptjax.conditions.sampling import Recordings, third_differences
 from mptjax.conditions.survey import FEWEST, RESTLESS, Held, Ruling, Signs, Survey, Surveyor
@@ -41,9 +41,7 @@ class _PoolingSurveyor(Surveyor):
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
         if self.model.strength is not None or counted.shape[1] <= FEWEST:
             return super().held(fits, counted, strength)
-        xp = namespace(fits, strength)
-        moment = fits.moment * (strength[:, None] / xp.linalg.norm(fits.moment, axis=-1))[..., None]
-        return Held(moment, xp.where(counted, fits.dof + 1, 0), True)
+        return Held(strength[:, None, None] * unit(fits.moment), counted * (fits.dof + 1), True)
 
     def believes(self, estimate: NoiseLevel, guess: NoiseLevel, held: Held) -> Numeric:
         plausible = (estimate.absolute < CREDIBLE * guess.absolute) & (estimate.relative < CREDIBLE * guess.relative)

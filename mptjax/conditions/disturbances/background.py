@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mptjax._core.arrays import TINY, Numeric, namespace
-from mptjax._core.statistics import variance_factor
+from mptjax._core.statistics import median, variance_factor
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
 from mptjax.conditions.evidence import RESIDUAL, STRENGTH, UNIFORM, Evidence
@@ -30,6 +30,8 @@ channel a frame. The curvature of such fits mimics a drift so well that they nev
 """
 KNOT_PRICE = 7.5
 """The gain in chi-square that each further knot must bring; chance alone brings 3."""
+NEGLIGIBLE = 0.1
+"""A blur of this much is under half the error of a path, which is a third of one frame's or less."""
 RIDGE = 1e-6
 """The share of its own and of the whole information that is added to each coefficient, against float32's rounding."""
 
@@ -126,6 +128,15 @@ def update_background(
     blur = xp.trace(xp.linalg.solve(lower[:, :3, :3] @ lower[:, :3, :3].mT, absorbed), axis1=1, axis2=2)
     change = ((proposed - current) ** 2).sum((1, 2))
     return Update(xp.nan_to_num(at_knots @ coefficients * MICROTESLA), level, change, blur)
+
+
+def unresolved_by(update: Update, left: Evidence, dof: Numeric, unknowns: int) -> Numeric:
+    """The variance (µT²) of an error in every channel that would move the poses as much as the background's does."""
+    xp = namespace(update, left, dof)
+    # Its three unknowns have an error of one in chi-square each, and may also have taken up all the poses' bias.
+    blur = update.blur * (1 + xp.where(dof > 0, left.curvature, 0).sum(-1) / 3)
+    variance = blur / unknowns * median(left.deviation, dof > 0) ** 2
+    return xp.where((update.level > 0) & (blur > NEGLIGIBLE), variance, 0).astype(left.deviation.dtype)
 
 
 def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool) -> tuple[Numeric, Numeric]:

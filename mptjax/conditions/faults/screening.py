@@ -9,7 +9,6 @@ from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
 from mptjax.conditions.survey import FEWEST, Surveyor
 from mptjax.results import Fault, Status
 from mptjax.rig.rig import Rig
-from mptjax.solve.frames import ANY_FIT, NoiseLevel
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 
@@ -99,8 +98,7 @@ def _worst_sensors(bench: Bench, omitted: np.ndarray) -> np.ndarray:
     rig, model = bench.rig, bench.model
     # The surveyed noise has absorbed the fault, so a plain guess serves better.
     guess = nominal_noise(model, bench.observed.readings, bench.observed.disturbance)
-    noise = NoiseLevel(*(part[:, None] for part in guess._replace(tolerance=ANY_FIT * guess.tolerance)))
-    bench = bench._replace(observed=bench.observed._replace(noise=noise))
+    bench = bench._replace(observed=bench.observed.with_noise(guess).leniently())
 
     def misfit(fits: Rows) -> np.ndarray:
         return np.log(np.nan_to_num(fits.chi_square / np.maximum(fits.dof, 1), nan=1.0) + 1e-6).mean(-1)
