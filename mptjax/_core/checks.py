@@ -39,7 +39,7 @@ def as_poses(position: Any, moment: Any) -> tuple[Numeric, Numeric, tuple[int, .
         raise InputError(f"position {x.shape} and moment {m.shape} do not broadcast together") from None
 
 
-def check_rate(rate: float) -> None:
+def check_rate(rate: float | int) -> None:
     if not 0 < rate < np.inf:
         raise InputError(f"the rate must be a positive number of frames a second, got {rate}")
 

@@ -1,6 +1,6 @@
 """Sensors that are not linear, and all bend alike, as they do towards the end of their range."""
 
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -44,13 +44,13 @@ class Bend(Term):
         return DOUBT * abs(np.asarray(self.readings(fields[None, None]))[0, 0]) / fields
 
     @classmethod
-    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:
         readings, dtype = scene.posed.observed.readings[0, scene.dof > 0], scene.model.dtype
         largest = np.max(np.abs(readings), where=scene.weights[scene.dof > 0] > 0, initial=0)
         new = cls(np.zeros((1, len(POWERS)), dtype), np.full(1, largest, dtype))
         return [] if any(isinstance(term, cls) for term in fitted) else [new]
 
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self, scene: Scene) -> tuple["Bend", Step]:
         # Without their noise, which would otherwise seem to explain itself.
         noise = np.divide(scene.residual, scene.weights, where=scene.weights > 0, out=0 * scene.residual)
         readings = np.where(scene.weights > 0, scene.posed.observed.readings[0] - MICROTESLA * noise, 0)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from mptjax.conditions.scene import MOST_UNKNOWNS, Scene
+from mptjax.conditions.scene import MOST_UNKNOWNS, SEPARABLE, Scene
 from mptjax.results import Finding
 from mptjax.solve.start import FARTHEST, spread_points
 from mptjax.sources.dipole import Dipole
@@ -13,8 +13,8 @@ MOST = 0.5
 """A cause is named if it explains this share of the misfit beyond what chance would."""
 VISIBLE, PLAINLY = 0.02, 0.15
 """The least share of all the residuals, noise included, that gains and that a second source must explain."""
-CALIBRATED_READINGS, SOUGHT_FRAMES, TRIAL_POINTS = 30_000, 48, 1000
-"""How many readings test the sensors' gains, and how many frames and places are tried for a second source."""
+SOUGHT_FRAMES, TRIAL_POINTS = 48, 1000
+"""How many frames and places are tried for a second source."""
 SECOND_SOURCE = "second source"
 
 
@@ -27,9 +27,13 @@ def likeliest_cause(scene: Scene, slow: bool) -> list[Finding]:
         f"the misfit is {100 * misfit_of(scene, slow):.2g}% of the reading",
         max(MOST * _share(scene, slow), VISIBLE),
     )
-    if _explained_by_gains(_some(scene, counted, CALIBRATED_READINGS // scene.model.channels)) > needed:
+    chance = min(_gain_count(scene) / scene.dof.sum(), 1)
+    if (
+        _beyond_chance(1 - np.sum(scene.less(gain_errors(scene)).residual ** 2) / np.sum(scene.residual**2), chance)
+        > needed
+    ):
         return [Finding("calibration", f"{size}: calibrate the rig")]
-    if _explained_by_a_dipole(_some(scene, counted, SOUGHT_FRAMES)) > max(needed, PLAINLY):
+    if _explained_by_a_dipole(_some(scene, counted)) > max(needed, PLAINLY):
         return [Finding(SECOND_SOURCE, f"{size}, and looks like a second source: another magnet, or moving steel")]
     text = "neighbouring frames share an error, as from filtered noise or drifting gains; the errors allow for it"
     return [Finding("slow error", text)] * slow
@@ -47,8 +51,8 @@ def _share(scene: Scene, slow: bool) -> float:
     return min(1.0, scene.structured / np.sum(scene.residual**2)) if slow else 1.0
 
 
-def _some(scene: Scene, counted: np.ndarray, frames: int) -> Scene:
-    chosen = counted[:: -(-len(counted) // max(frames, SOUGHT_FRAMES))]
+def _some(scene: Scene, counted: np.ndarray) -> Scene:
+    chosen = counted[:: -(-len(counted) // SOUGHT_FRAMES)]
     return scene._replace(
         **{name: value[chosen] for name, value in scene._asdict().items() if isinstance(value, np.ndarray)}
     )
@@ -58,18 +62,21 @@ def _beyond_chance(share: float, chance: float) -> float:
     return (share - chance) / max(1 - chance, 1e-9)
 
 
-def _explained_by_gains(scene: Scene) -> float:
-    """The share that a matrix of gains for each sensor would explain. A small shift of a sensor looks much the same."""
+def _gain_count(scene: Scene) -> int:
+    return scene.model.channels * max(scene.model.counts)
+
+
+def gain_errors(scene: Scene) -> np.ndarray:
+    """What a matrix of gains for each sensor would add (µT), if fitted. A sensor's shift looks much the same."""
     model = scene.model
-    own = model.slotted(scene.signal.T)
-    columns = np.moveaxis(np.asarray(own), -1, 0).mT[:, np.repeat(np.arange(len(model.counts)), model.counts)]
-    if (size := columns.shape[1] * columns.shape[2]) > min(MOST_UNKNOWNS, scene.dof.sum() / 2):
-        return 0.0
+    if _gain_count(scene) > min(MOST_UNKNOWNS, scene.dof.sum() / 2):
+        return 0 * scene.signal
+    columns = np.asarray(model.slotted(scene.signal.T)).T[:, np.repeat(np.arange(len(model.counts)), model.counts)]
     matrix, _, scores = scene.equations(columns, np.eye(model.channels))
-    gain = scores @ np.linalg.solve(
-        matrix + np.diag(1e-6 * np.diag(matrix) + 1e-9 * np.diag(matrix).mean() + 1e-30), scores
+    ridge = SEPARABLE * (np.diag(matrix) + SEPARABLE * np.diag(matrix).mean()) + 1e-30
+    return np.einsum(
+        "fct,tc->fc", columns, np.linalg.solve(matrix + np.diag(ridge), scores).reshape(-1, model.channels)
     )
-    return _beyond_chance(gain / np.sum(scene.residual**2), size / scene.dof.sum())
 
 
 def _explained_by_a_dipole(scene: Scene) -> float:

@@ -49,6 +49,7 @@ class Conditions(eqx.Module):
     strength: Numeric
     strength_error: Numeric
     unfitted: Numeric
+    unexplained: Numeric
     frames: int = eqx.field(static=True)
     channels: int = eqx.field(static=True)
     disturbances: tuple[Disturbance, ...] = ()
@@ -58,7 +59,6 @@ class Conditions(eqx.Module):
     slow: Slow | None = None
     usable: Numeric | None = None
     repeated: Numeric | None = None
-    unexplained: Numeric | None = None
     path_strength: Numeric | None = None
     tied: Numeric | None = None
     clock: Numeric | None = None

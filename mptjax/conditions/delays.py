@@ -1,7 +1,6 @@
 """Sensors, or the channels of each, that are read in turn."""
 
 import dataclasses
-from typing import Self
 
 import equinox as eqx
 import numpy as np
@@ -22,12 +21,12 @@ class Delays(Term):
     within: bool = eqx.field(static=True)
 
     @classmethod
-    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:
         model, taken = scene.model, {term.within for term in fitted if isinstance(term, cls)}
         kinds = {False, max(model.counts) > 1} - taken if model.channels <= MOST_UNKNOWNS else set()
         return [cls(np.zeros(model.channels), within) for within in sorted(kinds)]
 
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self, scene: Scene) -> tuple["Delays", Step]:
         counts = np.array(scene.model.counts)
         sensors = np.repeat(np.eye(len(counts)), counts, 1)
         patterns = np.eye(counts.sum()) - (sensors.T / counts) @ sensors

@@ -32,6 +32,7 @@ from mptjax.conditions.term import Term
 from mptjax.results import Fault, Finding
 from mptjax.rig.rig import Rig
 
+NO_MAGNET = "no one strength suits the frames: the magnet is absent, or the readings hold more than its field"
 EXACT = 1e-4
 """Readings that fit to this share of their size have no noise, so they repeat whenever the magnet rests."""
 
@@ -66,6 +67,7 @@ def estimate(
     if exact := [index for index in held if survey.misfit[index] < EXACT * survey.scale[index]]:
         fresh[exact], held = values[exact], {index: mask for index, mask in held.items() if index not in exact}
     findings += [_on_repeats(mask)._replace(recording=index) for index, mask in held.items()]
+    findings += [Finding("no magnet", NO_MAGNET, int(index)) for index in np.flatnonzero(survey.unexplained)]
 
     delay = None if times is None else rig.delay
     ruled_out = {Shape: rig.source is not None, Delays: delay is not None, Offsets: rig.background != "auto"}
@@ -148,7 +150,11 @@ def _examined(
         return inquiry.verdict(values[None], clock, survey)
 
     if wrapped := unsigned(rig, readings):
-        return _Examined(Verdict(survey, [], Slow.none(surveyor.model.dtype), [], True), readings, wrapped)
+        return _Examined(
+            Verdict(survey._replace(unexplained=np.ones(1, bool)), [], Slow.none(surveyor.model.dtype), []),
+            readings,
+            wrapped,
+        )
     cleaned = readings.copy()
     if not (faults := blank_faults(rig, surveyor, cleaned) if survey.bad_channel[0] else []):
         return _Examined(judged(readings, survey), readings, [])
@@ -220,7 +226,6 @@ def _gathered(survey: Survey, examined: dict[int, _Examined], frames: int, chann
         source=None if size is None else cylinders(*size.T.astype(dtype)),
         delay=None if delay is None else delay.astype(dtype),
         bend=bend,
-        unexplained=placed({i: np.ones(1, bool) for i, verdict in verdicts.items() if verdict.unexplained}),
         slow=placed(slow, Slow.none(dtype)),
         faults=tuple(fault._replace(recording=i) for i, case in examined.items() for fault in case.faults),
         findings=tuple(

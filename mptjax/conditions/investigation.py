@@ -11,7 +11,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric
 from mptjax._core.statistics import choose, median, rows_of
 from mptjax.conditions.bend import Bend
-from mptjax.conditions.causes import SECOND_SOURCE, likeliest_cause, misfit_of
+from mptjax.conditions.causes import SECOND_SOURCE, gain_errors, likeliest_cause, misfit_of
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import observed
 from mptjax.conditions.delays import Delays
@@ -52,18 +52,19 @@ SETTLED = 4.0
 """The chi-square that a last round may gain, beyond one for each channel: the steps are then within their errors."""
 CROWDED = 0.1
 """With a second source and this share of the reading left over, a fit may be of either magnet or of neither."""
+UNRIVALLED = 0.5
+"""The share of its gain that a term must keep beside errors of the sensors' gains."""
 MATERIAL = 0.1
 """A term that a slow error can mimic must explain this share of the slow error that it leaves."""
 
 
 class Verdict(NamedTuple):
-    """The recording's revised `survey`, its `terms`, its `slow` error, what to tell the user, and if it is `unexplained`."""
+    """The recording's revised `survey`, its `terms`, its `slow` error, and what to tell the user."""
 
     survey: Survey
     terms: list[Term]
     slow: Slow
     findings: list[Finding]
-    unexplained: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +114,8 @@ def _sample(readings: Recordings) -> tuple[np.ndarray, np.ndarray]:
         spread = np.asarray(sample_frames(readings, size // 2, RUN)[1][0])
         start = min(max(spread[len(spread) // 2] - size // 4, 0), frames - size // 2)
         index = np.union1d(spread, start + np.arange(size // 2))
-    index = index[(np.abs(readings[0, index]) > 0).any(1)]
+    live = (np.abs(readings[0, index]) > 0).any(1)
+    index = index[live] if live.any() else index
     return np.asarray(readings[:, index]), index[None]
 
 
@@ -186,12 +188,21 @@ class _Case:
 
         def best_of(kinds: Iterable[type[Term]]) -> tuple[Term, Step] | None:
             trials = (refitted(term) for kind in kinds for term in kind.proposals(scene, self.terms))
-            real = (
-                trial
-                for trial in trials
-                if trial[1].gain > change + scene.curvature and _is_real(*trial, scene, trial[1].effect)
+            ranked = sorted(
+                (trial for trial in trials if trial[1].gain > change + scene.curvature), key=lambda t: -t[1].gain
             )
-            return max(real, key=lambda trial: trial[1].gain, default=None)
+            return next(
+                (trial for trial in ranked if _is_real(*trial, scene, trial[1].effect) and stands(*trial)), None
+            )
+
+        def stands(term: Term, step: Step) -> bool:
+            """Whether a new term is still needed once the sensors' gains have explained what they can."""
+            before = held().less(taken) if term.needs_one_strength else scene
+            rest = before.less(step.effect)
+            if not (rest.is_slow or self.survey.model_error[0]):
+                return True
+            again = term.refitted(rest.less(gain_errors(before)))[1]
+            return again.evidence > 1 and again.gain > UNRIVALLED * step.gain
 
         steps = []
         for index, term in enumerate(self.terms):
@@ -246,7 +257,12 @@ class _Case:
         white = ~survey.model_error & (not scene.is_slow)
         allowed = CROWDED if any(finding.kind == SECOND_SOURCE for finding in findings) else UNEXPLAINED
         unexplained = shared and misfit_of(scene, shared) > allowed
-        return Verdict(survey._replace(bad_channel=bad, white=white), self.terms, slow, findings, unexplained)
+        return Verdict(
+            survey._replace(bad_channel=bad, white=white, unexplained=np.array([unexplained])),
+            self.terms,
+            slow,
+            findings,
+        )
 
 
 def _is_real(term: Term, step: Step, scene: Scene, effect: np.ndarray | None = None) -> bool:

@@ -1,7 +1,5 @@
 """The magnet's shape, as the cylinder whose multipoles explain the residuals best."""
 
-from typing import Self
-
 import jax
 import numpy as np
 import scipy.optimize
@@ -35,10 +33,10 @@ class Shape(Term):
     size: np.ndarray
 
     @classmethod
-    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:
         return [] if any(isinstance(term, cls) for term in fitted) else [cls(np.zeros(2))]
 
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self, scene: Scene) -> tuple["Shape", Step]:
         model, counted = scene.model, scene.dof > 0
         position = np.where(counted, ((scene.posed.position[0] - model.origin) / model.length).T, 1e3)
         moment = np.where(counted, scene.posed.moment[0].T / model.moment_unit, 1)

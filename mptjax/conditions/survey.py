@@ -66,6 +66,7 @@ class Survey(NamedTuple):
     unfitted: Numeric
     bad_channel: Numeric
     white: Numeric
+    unexplained: Numeric
     sign: Numeric
     misfit: Numeric
     scale: Numeric
@@ -75,9 +76,9 @@ class Survey(NamedTuple):
     @classmethod
     def plain(cls, noise: NoiseLevel, knots: int = 2) -> "Survey":
         count, dtype = len(noise.absolute), noise.absolute.dtype
-        no, zero = np.zeros((4, count), bool), np.zeros((5, count), dtype)
+        no, zero = np.zeros((5, count), bool), np.zeros((5, count), dtype)
         field, unknown = np.zeros((count, knots, 3), dtype), np.full(count, np.nan, dtype)
-        return cls(noise, no[0], field, np.zeros(count, np.int32), unknown, no[1], no[2], no[3], *zero)
+        return cls._make([noise, no[0], field, np.zeros(count, np.int32), unknown, *no[1:], *zero])
 
     @property
     def structured(self) -> Numeric:
@@ -94,6 +95,7 @@ class Survey(NamedTuple):
             self.strength,
             self.strength_error,
             self.unfitted,
+            self.unexplained,
             frames,
             channels,
             background,
@@ -101,11 +103,15 @@ class Survey(NamedTuple):
 
 
 class Held(NamedTuple):
-    """The `moment` at which each frame is examined, its `dof` there, and whether all share one fitted strength."""
+    """The `moment` at which each frame is examined, its `dof` there, and whether all are `pooled` to one strength.
+
+    A recording is `unexplained` if they cannot share one.
+    """
 
     moment: Numeric
     dof: Numeric
     pooled: bool
+    unexplained: Numeric | bool = False
 
 
 class Signs(NamedTuple):
@@ -273,6 +279,7 @@ class Surveyor:
         found = found._replace(
             bad_channel=has_bad_channel(model, left, dof, readings, found.noise),
             white=(sign < SIGN) & ~found.model_error & (spare.sum(-1) >= WHITE) & (self.run > 1),
+            unexplained=xp.broadcast_to(held.unexplained, sign.shape),
             sign=sign,
             misfit=median(misfit, dof > 0),
             scale=median(left.scale, dof > 0),

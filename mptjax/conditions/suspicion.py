@@ -20,8 +20,10 @@ WORSE = 1.7
 """How many times the typical channel's residual a healthy one can have, given that poses absorb them unequally."""
 WILD_SHARE = 0.01
 """The share of the frames that may fit poorly, before any channel is suspected."""
-ABSURD = 0.1
-"""A gross fault can pass for relative noise in every channel, but only for this much of it."""
+ABSURD, BEYOND_STATED = 0.1, 2.0
+"""A fit can spread a gross fault over all channels. It then shows as this much relative noise, or as this many times
+the stated variance.
+"""
 
 
 def has_bad_channel(model: Model, left: Evidence, dof: Numeric, readings: Recordings, noise: NoiseLevel) -> Numeric:
@@ -30,10 +32,11 @@ def has_bad_channel(model: Model, left: Evidence, dof: Numeric, readings: Record
     counted, sizes, chi_square = dof > 0, xp.abs(left.residual).mT, left.chi_square
     typical = median(sizes, counted[:, None] & (sizes > 0))
     worse = typical > (WORSE + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * median(typical, typical > 0)[:, None]
-    wild = counted & (chi_square > variance_factor(chi_square, dof)[:, None] * chi_square_quantile(dof, POOR))
+    factor = variance_factor(chi_square, dof)
+    wild = counted & (chi_square > factor[:, None] * chi_square_quantile(dof, POOR))
     missing = xp.isnan(readings)
     varies = (xp.where(missing, -np.inf, readings).max(1) > xp.where(missing, np.inf, readings).min(1)).all(-1)
-    absurd = (noise.relative > ABSURD) & (not model.noise_known)
+    absurd = factor > BEYOND_STATED if model.noise_known else noise.relative > ABSURD
     return worse.any(-1) | (wild.sum(-1) > WILD_SHARE * counted.sum(-1) + 0.5) | ~varies | absurd
 
 

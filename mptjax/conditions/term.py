@@ -1,7 +1,7 @@
 """What the investigation of a recording can find and fit."""
 
 import abc
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import equinox as eqx
 
@@ -19,11 +19,11 @@ class Term(eqx.Module):
 
     @classmethod
     @abc.abstractmethod
-    def proposals(cls, scene: Scene, fitted: list["Term"]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list["Term"]) -> list["Term"]:
         """The terms of this kind that are worth trying beside those already `fitted`, at zero size."""
 
     @abc.abstractmethod
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self, scene: Scene) -> tuple["Term", Step]:
         """The term after one step on a scene from which it has been taken off."""
 
     @abc.abstractmethod

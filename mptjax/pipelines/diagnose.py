@@ -6,16 +6,18 @@ import numpy as np
 
 from mptjax._core.errors import InputError
 from mptjax.conditions.sampling import sample_frames
+from mptjax.conditions.shape import MAGNETISATION
 from mptjax.pipelines.locate import locate
 from mptjax.results import Fault, Poses, Status
 from mptjax.rig.rig import Rig, checked_readings
 
-MAGNETISATION = 1e6
-"""A/m: about that of neodymium, which turns a strength into the size of the smallest magnet that has it."""
+HUGE = 0.15
+"""The side (m) of a magnet too large to be handled, in any rig."""
 LARGEST, SMALLEST, FAINTEST = 0.45, 0.55e-3, 0.02
 """A magnet's side is implausible beyond the first share of its distance from a sensor, or under both the second (m)
 and the third share: hardly any is made so small, and it could not be seen from so far.
 """
+SAMPLE, RUN = 2048, 16
 MISSTATED = 0.1
 """How far a stated strength may be from the fitted one. Magnets of one batch differ by a few per cent."""
 
@@ -25,8 +27,12 @@ def diagnose(rig: Rig, readings: Any) -> tuple[Fault, ...]:
     values = np.asarray(checked_readings(rig, readings))
     if values.ndim != 2:
         raise InputError(f"readings must have shape (frames, channels), got {values.shape}")
-    sample = sample_frames(values[None], min(len(values), 2048))[0][0]
-    return all_faults(rig, values, locate(rig, sample))
+    return all_faults(rig, values, _of_sample(rig, values, SAMPLE))
+
+
+def _of_sample(rig: Rig, readings: np.ndarray, size: int) -> Poses:
+    """The fits of some frames, in runs long enough to show what a disturbance explains."""
+    return locate(rig, sample_frames(readings[None], min(len(readings), size), RUN)[0][0])
 
 
 def all_faults(rig: Rig, readings: np.ndarray, result: Poses) -> tuple[Fault, ...]:
@@ -42,9 +48,7 @@ def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Faul
     if rig.moment is not None:
         if np.mean(result.ok) > 0.5 or rig.channels < rig.instrument(float).source.unknowns:
             return []
-        result = locate(
-            rig.replace(moment=None, noise=None), sample_frames(readings[None], min(len(readings), 256))[0][0]
-        )
+        result = _of_sample(rig.replace(moment=None, noise=None), readings, SAMPLE // 8)
     doubt = Status.TOO_FEW_CHANNELS | Status.AMBIGUOUS
     usable = np.flatnonzero(
         (np.asarray(result.status) & doubt.value == 0) & np.isfinite(np.asarray(result.position)[:, 0])
@@ -58,5 +62,5 @@ def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Faul
         cause = f"but the rig says {float(rig.moment):.3g}" if abs(np.log(strength / rig.moment)) > MISSTATED else ""
     else:
         cause = f"as of a {1e3 * side:.2g} mm magnet {1e3 * distance:.3g} mm from the nearest sensor"
-        cause = cause if side > LARGEST * distance or side < min(SMALLEST, FAINTEST * distance) else ""
+        cause = cause if side > min(LARGEST * distance, HUGE) or side < min(SMALLEST, FAINTEST * distance) else ""
     return [Fault("implausible strength", (), f"{strength:.3g} A·m², {cause}; check the units")] if cause else []

@@ -59,10 +59,7 @@ class Job(NamedTuple):
 
     def flagged(self, conditions: Conditions, status: Numeric) -> Numeric:
         """`status` (recordings, frames), with the flags that the conditions give."""
-        doubtful = (
-            conditions.unfitted if conditions.unexplained is None else conditions.unfitted | conditions.unexplained
-        )
-        status = status | flag(doubtful[:, None], Status.POOR_FIT)
+        status = status | flag((conditions.unfitted | conditions.unexplained)[:, None], Status.POOR_FIT)
         if conditions.repeated is None:
             return status
         starved = conditions.repeated & (status & (Status.TOO_FEW_CHANNELS | Status.INTERPOLATED).value > 0)

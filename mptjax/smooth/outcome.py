@@ -29,6 +29,8 @@ FED = 0.6
 """The share of its channels that a frame must keep, after spikes, to count as measured."""
 POOR = 4.5
 """How rare, in deviations, a chi-square must be to fail. It is above that of one frame, as a path also lags a turn."""
+ASTRAY = 5.0
+"""How far the path may be from a frame's own good fit, in that fit's whole standard errors."""
 UNSETTLED = 3.0
 """The last pass may move a frame by this many standard errors."""
 
@@ -89,6 +91,10 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     contested = jnp.array(False) if fits is None else fits.rivalled
     held = context.enclosed | (context.near & ~contested)
     measured = held & fed & fitting
+    if fits is not None:  # a wide tolerance can let a path pass that has dropped the channels which contradict it
+        apart = (fits.position - model.origin) / model.length - position.T
+        allowed = ASTRAY**2 * context.tolerance * jnp.trace(fits.covariance[:, :3, :3], axis1=1, axis2=2)
+        measured &= ~((fits.status == 0) & (jnp.sum(apart**2, 1) * model.length**2 > allowed) & ~context.imposed)
     bridged = ~measured & context.enclosed & (spread < BRIDGE**2)
     status = (
         flag(~measured & (~fed | (smoothed.used < COORDINATES)) & ~context.bad_time, Status.INTERPOLATED)
@@ -126,8 +132,9 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
 
     status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
     fields: dict[str, Numeric] = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}
-    fields |= {"dof": own.dof * shown, "status": status}
-    moving &= jnp.isfinite(context.tick)
+    timed = jnp.isfinite(context.tick)
+    moving &= timed
+    fields |= {"dof": own.dof * shown, "status": status | flag((status == 0) & timed & ~moving, Status.NOT_CONVERGED)}
     per_second = jnp.repeat(jnp.stack([model.length, 1]), 3) / jnp.where(moving, context.tick, 1)[:, None]
     for suffix, values in (("", smoothed.rates), ("_error", smoothed.rate_errors)):
         values = _where(moving, values * per_second, jnp.nan)

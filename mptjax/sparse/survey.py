@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from mptjax._core.arrays import Numeric, namespace, unit
+from mptjax._core.arrays import Numeric, namespace, norm, unit
 from mptjax._core.statistics import median
 from mptjax.conditions.sampling import Recordings, third_differences
 from mptjax.conditions.survey import FEWEST, RESTLESS, Held, Ruling, Signs, Survey, Surveyor
@@ -13,12 +13,16 @@ from mptjax.solve.verdict import Rows
 
 CREDIBLE = 15.0
 """Strengths that scatter by this many times the guessed noise, far more than any sensor's, are of different magnets."""
+SCATTER = 0.3
+"""Six readings of mere noise fit a pose too, but the logarithms of its strengths lie this far from their median."""
 SWAMPED = 6.0
 """Two sensors read a uniform field as a magnet at rest half-way between them, and fit that well. Such a field is
 certain once it is this many times the rest of the readings.
 """
 MOTION = 2000.0
 """Only the magnet's moving about fixes a background, and then its blur times the frames stays under this."""
+DEGENERATE = 4.0
+"""The factor on the variance that a background's error leaves. The strength shifts with it, and moves every pose."""
 ROUGHNESS, FAIR_MODEL = 3.0, 0.01
 """A disturbance is left if the misfit is this many times the readings' own roughness, and this share of them."""
 
@@ -41,7 +45,10 @@ class _PoolingSurveyor(Surveyor):
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
         if self.model.strength is not None or counted.shape[1] <= FEWEST:
             return super().held(fits, counted, strength)
-        return Held(strength[:, None, None] * unit(fits.moment), counted * (fits.dof + 1), True)
+        xp = namespace(fits, strength)
+        scatter = median(xp.abs(xp.log(norm(fits.moment) / strength[:, None])), counted)
+        moment = strength[:, None, None] * unit(fits.moment)
+        return Held(moment, counted * (fits.dof + 1), True, (scatter > SCATTER) & (self.model.volume is not None))
 
     def believes(self, estimate: NoiseLevel, guess: NoiseLevel, held: Held) -> Numeric:
         plausible = (estimate.absolute < CREDIBLE * guess.absolute) & (estimate.relative < CREDIBLE * guess.relative)
@@ -67,6 +74,7 @@ class _ThinSurveyor(_PoolingSurveyor):
         return Ruling(certain | signs.lost, certain | (improved & ~undetermined), undetermined)
 
     def concluded(self, found: Survey, readings: Recordings) -> Survey:
+        found = found._replace(unresolved=DEGENERATE * found.unresolved)
         if readings.shape[1] <= 2 * FEWEST:
             return found
         rough = (

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Self
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -49,10 +49,13 @@ class Disturbance(eqx.Module):
         return self.amplitudes(when) @ self.patterns(model)
 
 
+Kind = TypeVar("Kind", bound=Disturbance)
+
+
 class Sought(Disturbance, Term):
     """A disturbance that an investigation looks for. A new kind gives its basis, patterns, proposals and finding."""
 
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self: Kind, scene: Scene) -> tuple[Kind, Step]:
         columns, patterns = (
             np.asarray(self.basis(scene.when), float)[0, :, None],
             np.asarray(self.patterns(scene.model), float),

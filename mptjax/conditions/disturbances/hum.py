@@ -1,7 +1,7 @@
 """A line in the residuals' spectrum: mains hum, a motor, or one of their harmonics."""
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -53,7 +53,7 @@ class Hum(Sought):
         return model.channel_axes.T if self.uniform else np.eye(model.channels, dtype=model.dtype)
 
     @classmethod
-    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:
         """The strongest line as a uniform field; `refitted` gives each channel its own size if the data ask for it."""
         lines = [term for term in fitted if isinstance(term, cls)]
         frequency = _strongest_line(scene) if len(lines) < MOST_LINES else None
@@ -62,7 +62,7 @@ class Hum(Sought):
         steady = np.array([[[1, 0], [1, 0]]], scene.model.dtype)
         return [cls(np.zeros((1, 2, 3), scene.model.dtype), np.array([frequency]), steady, True)]
 
-    def refitted(self, scene: Scene) -> tuple[Self, Step]:
+    def refitted(self, scene: Scene) -> tuple["Hum", Step]:
         # A new line's frequency is only good for the unbroken stretch in which it was seen.
         near = scene if self.coefficients.any() else scene._replace(weights=scene.weights * _unbroken(scene)[:, None])
         line, step = Sought.refitted(self, near)
@@ -85,7 +85,7 @@ class Hum(Sought):
         effect = (followed.readings(scene.model, scene.when) - line.readings(scene.model, scene.when))[0] / MICROTESLA
         return followed, step._replace(effect=step.effect + effect, change=step.change + change)
 
-    def _followed(self, scene: Scene) -> tuple[Self, float]:
+    def _followed(self, scene: Scene) -> tuple["Hum", float]:
         """The line with a better envelope, on the fewest knots that will do, and the chi-square that this gains."""
         when, dtype = scene.when, self.envelope.dtype
         unit = dataclasses.replace(self, envelope=self.envelope * np.array([0, 1], dtype) + np.array([1, 0], dtype))

@@ -1,7 +1,5 @@
 """Fields that differ from channel to channel: sensors' offsets, a fixed magnet or steel nearby, and their drift."""
 
-from typing import Self
-
 import equinox as eqx
 import numpy as np
 
@@ -38,7 +36,7 @@ class Offsets(Sought):
         return np.eye(model.channels, dtype=model.dtype)
 
     @classmethod
-    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Self]:
+    def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:
         model, taken = scene.model, {term.order for term in fitted if isinstance(term, cls)}
         orders = [order for order in range(min(max(taken, default=0) + 2, HIGHEST_ORDER) + 1) if order not in taken]
         zeros = np.zeros((1, 1, model.channels), model.dtype)

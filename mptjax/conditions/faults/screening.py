@@ -1,5 +1,7 @@
 """Finding the faulty readings of a recording."""
 
+import dataclasses
+
 import numpy as np
 
 from mptjax._core.arrays import is_traced
@@ -35,6 +37,8 @@ def blank_faults(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fau
     """Blank the faulty readings of one recording in place, and return the faults."""
     if not can_screen(rig, surveyor.model, readings[None]):
         return _blank_lifeless(rig, surveyor.model, readings)
+    # A stated noise cannot widen to take in the fault, which would then be forced into a background.
+    surveyor = dataclasses.replace(surveyor, model=dataclasses.replace(surveyor.model, noise_known=False), path=False)
     model, sample = surveyor.model, sample_frames(readings[None], min(SAMPLE, len(readings)))[0][0]
     if (sample := np.asarray(sample[~np.isnan(sample).all(1)])).shape[0] <= FEWEST:
         return []
