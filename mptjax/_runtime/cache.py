@@ -42,8 +42,31 @@ def use_compilation_cache(traces: bool = False) -> None:
             folder = platformdirs.user_cache_dir("mptjax", ensure_exists=True)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", folder)
+    if _folder():
+        with contextlib.suppress(OSError):
+            _remove_damaged(Path(_folder()))
     if traces and _folder() and jax.config.values["jax_enable_compilation_cache"]:
         _keeping_traces.set()
+
+
+def _remove_damaged(folder: Path) -> None:
+    """JAX warns of an entry that it cannot read, but never writes it again. Each new or changed one is checked once."""
+    from jax._src.compilation_cache import decompress_executable
+
+    stamp, marker = folder / "mptjax-checked", folder / f"mptjax-checking-{os.getpid()}"
+    checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    marker.touch()  # its time is by the file system's clock, and from before the search
+    for entry in folder.glob("*-cache"):
+        with contextlib.suppress(OSError):  # another run has removed it
+            if max((state := entry.stat()).st_mtime_ns, state.st_ctime_ns) >= checked:
+                content = entry.read_bytes()
+                try:
+                    intact = bool(decompress_executable(content))
+                except Exception:  # zlib's or zstandard's, whichever JAX uses
+                    intact = False
+                if not intact:
+                    entry.unlink()
+    marker.replace(stamp)
 
 
 def _folder() -> Any:

@@ -2,8 +2,12 @@
 
 import argparse
 import atexit
+import codecs
 import gc
+import io
+import os
 import sys
+import unicodedata
 from collections.abc import Sequence
 
 from mptjax._core.errors import InputError
@@ -15,6 +19,10 @@ COMMANDS = (demo, simulate, track, report, calibrate, layout, train)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Bad input gives one line on stderr and status 1."""
+    codecs.register_error("mptjax", _plain_letters)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="mptjax")
     parser = argparse.ArgumentParser(
         "mptjax", description="Magnetic particle tracking: from magnetometer readings to a tracer's motion."
     )
@@ -33,6 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Importing and tracing make many lasting objects, and searching them for garbage takes a fifth of a short run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        _silence_false_alarms()
     from mptjax._runtime.cache import use_compilation_cache
 
     use_compilation_cache(traces=own_process and options.run is track.run)
@@ -44,3 +53,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("mptjax: interrupted", file=sys.stderr)
         return 130
+
+
+def _plain_letters(error: UnicodeError) -> tuple[str, int]:
+    """Spell A·m² as A m2 and µT as uT, for an output whose code page lacks them."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = unicodedata.normalize("NFKD", error.object[error.start : error.end])
+    return text.translate(str.maketrans("·μ×−", " ux-")).encode("ascii", "replace").decode(), error.end
+
+
+def _silence_false_alarms() -> None:
+    """jaxlib 0.10 logs a risk of SIGILL for each cached kernel that it loads, wrongly (jax-ml/jax#38445).
+
+    Its logs have no finer switch, and it reads this one when it is imported. Real failures are exceptions.
+    """
+    from importlib.metadata import version
+
+    if version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
