@@ -54,4 +54,5 @@ def interactive_view(track: Track, rig: Rig) -> str:
             "template": "plotly_white",
         },
     )
-    return figure.to_html(full_html=False, include_plotlyjs=True, div_id="view", config={"displaylogo": False})
+    config = {"displaylogo": False, "showSendToCloud": False}  # that button would upload the track
+    return figure.to_html(full_html=False, include_plotlyjs=True, div_id="view", config=config)
