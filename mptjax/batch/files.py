@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple
 import jax
 
 from mptjax._core.errors import InputError
-from mptjax._core.version import VERSION
 from mptjax._runtime.cache import use_compilation_cache
 from mptjax._runtime.progress import progress_bar
 from mptjax._runtime.threads import cores, with_this_threads_settings
 from mptjax.batch import ledger
-from mptjax.batch.stream import Settings, track_file
+from mptjax.batch.stream import Settings, tracked
 from mptjax.io.atomic import PathLike, existing, remove_partials
+from mptjax.io.formats import open_table
 from mptjax.io.rig_writer import rig_text
 from mptjax.io.writer import check_format
 from mptjax.rig.rig import Rig
@@ -43,6 +44,7 @@ class _Job(NamedTuple):
     settings: Settings
     x64: bool
     setup: str
+    force: bool
 
 
 def track_files(
@@ -55,12 +57,13 @@ def track_files(
     client: Any = None,
     progress: bool = False,
     report: Callable[[Outcome], None] | None = None,
+    force: bool = False,
 ) -> list[Outcome]:
     """Track each recording into `folder`. A bad file is reported in its outcome, and the rest go on.
 
     An output is skipped if it is finished and its recording, rig and settings are unchanged. With a
     `dask.distributed` `client`, the workers do the work; they must see the files under the same paths.
-    `report` is called with each outcome while the batch goes on.
+    `report` is called with each outcome while the batch goes on. `force` is that of `track_file`.
     """
     settings.check()
     suffix, folder = check_format(f"track.{format}"), Path(folder).absolute()
@@ -69,10 +72,10 @@ def track_files(
     sources = list({Path(path).resolve(): Path(path).absolute() for path in recordings}.values())
     weights = settings.weights and ledger.digest(settings.weights)
     x64 = jax.config.read("jax_enable_x64")
-    setup = repr((VERSION, rig_text(rig), settings._replace(weights=weights), x64))
+    setup = repr((rig_text(rig), settings._replace(weights=weights), x64))
     settings = settings._replace(weights=settings.weights and str(Path(settings.weights).absolute()))
     jobs = [
-        _Job(*paths, rig, settings, x64, setup)
+        _Job(*paths, rig, settings, x64, setup, force)
         for paths in zip(sources, ledger.output_paths(sources, folder, suffix), strict=True)
     ]
     outcomes, outputs = {}, [path for job in jobs for path in (job.output, ledger.entry_path(job.output))]
@@ -92,11 +95,23 @@ def _attempt(job: _Job) -> Outcome:
         key = hashlib.sha256((ledger.digest(existing(job.recording)) + job.setup).encode()).hexdigest()
         if (lines := ledger.finished_summary(job.recording, job.output, key)) is not None:
             return Outcome(job.recording, job.output, "skipped", lines)
-        lines = track_file(job.recording, job.rig, job.output, job.settings).lines()
-        ledger.record(job.recording, job.output, key, lines)
+        summary, written = tracked(
+            job.recording, job.rig, job.output, job.settings, None, job.force or _is_damaged(job)
+        )
+        ledger.record(job.recording, job.output, written, key, lines := summary.lines())
         return Outcome(job.recording, job.output, "tracked", lines)
     except Exception as error:  # whatever one file does, the others must finish
         return _failure(job, error)
+
+
+def _is_damaged(job: _Job) -> bool:
+    """Whether the output is this recording's own, unprotected, and no longer a table of any kind."""
+    if not (job.output.is_file() and job.output.stat().st_mode & stat.S_IWUSR):
+        return False
+    try:
+        return ledger.belongs_to(job.recording, job.output) and not open_table(job.output)
+    except InputError:
+        return True
 
 
 def _failure(job: _Job, error: BaseException) -> Outcome:

@@ -3,10 +3,12 @@
 import contextlib
 import hashlib
 import json
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from mptjax._core.version import VERSION
 from mptjax.io.atomic import atomically
 
 
@@ -26,37 +28,42 @@ def _entry(output: Path) -> dict[str, Any]:
     return {}
 
 
-def _state(recording: Path, output: Path, job: str) -> dict[str, Any]:
-    written = output.stat()
-    return {"recording": str(recording.resolve()), "job": job, "size": written.st_size, "modified": written.st_mtime_ns}
+def _state(recording: Path, written: os.stat_result, job: str) -> dict[str, Any]:
+    """The version is that of the process that does the work, which on a cluster is not the client."""
+    state = {"recording": str(recording.resolve()), "job": job, "version": VERSION}
+    return state | {"size": written.st_size, "modified": written.st_mtime_ns}
+
+
+def belongs_to(recording: Path, output: Path) -> bool:
+    return _entry(output).get("recording") == str(recording.resolve())
 
 
 def finished_summary(recording: Path, output: Path, job: str) -> list[str] | None:
     """The summary of `output`, if it is untouched since this very `job` made it."""
     entry = _entry(output)
-    return (
-        entry.get("summary") if output.is_file() and _state(recording, output, job).items() <= entry.items() else None
-    )
+    is_current = output.is_file() and _state(recording, output.stat(), job).items() <= entry.items()
+    return entry.get("summary") if is_current else None
 
 
-def record(recording: Path, output: Path, job: str, summary: list[str]) -> None:
+def record(recording: Path, output: Path, written: os.stat_result, job: str, summary: list[str]) -> None:
     with atomically(entry_path(output)) as partial:
-        partial.write_text(json.dumps(_state(recording, output, job) | {"summary": summary}), "utf-8")
+        partial.write_text(json.dumps(_state(recording, written, job) | {"summary": summary}), "utf-8")
 
 
 def output_paths(recordings: list[Path], folder: Path, suffix: str) -> list[Path]:
     """`run1-track.csv` for `run1.csv`. A name that clashes, now or with an earlier batch, gains a folder or a hash."""
     sources = [recording.resolve() for recording in recordings]
+    stems = [Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem for path in recordings]
     options = [
         [
             folder / f"{name}-track{suffix}"
             for name in (
-                given.stem,
-                f"{source.parent.name}-{given.stem}",
-                f"{given.stem}-{hashlib.sha256(bytes(source)).hexdigest()[:10]}",
+                stem,
+                f"{source.parent.name}-{stem}",
+                f"{stem}-{hashlib.sha256(bytes(source)).hexdigest()[:10]}",
             )
         ]
-        for given, source in zip(recordings, sources, strict=True)
+        for stem, source in zip(stems, sources, strict=True)
     ]
     uses, inputs = Counter(path.name.casefold() for paths in options for path in paths), set(sources)
     chosen = []

@@ -1,7 +1,7 @@
 """One recording file to one track file, with reading, solving and writing side by side."""
 
 import dataclasses
-import functools
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,12 @@ from mptjax._core.errors import InputError, about
 from mptjax._runtime.progress import Show
 from mptjax._runtime.threads import read_ahead
 from mptjax.batch.summary import UNFITTED, Summary
-from mptjax.io.atomic import PathLike, check_output
+from mptjax.io.atomic import PathLike
+from mptjax.io.details import Overall, detail_columns
 from mptjax.io.recording import RecordingReader
+from mptjax.io.replacing import check_replaceable
 from mptjax.io.save import track_metadata
-from mptjax.io.writer import Write, table_writer
+from mptjax.io.writer import Write, check_format, is_binary, table_writer
 from mptjax.paper.denoise.weights import chosen_weights
 from mptjax.paper.hybrid import track_hybrid
 from mptjax.paper.pairs import locate_pairs
@@ -50,11 +52,28 @@ class Settings(NamedTuple):
 
 
 def track_file(
-    recording: PathLike, rig: Rig, output: PathLike, settings: Settings = Settings(), show: Show | None = None
+    recording: PathLike,
+    rig: Rig,
+    output: PathLike,
+    settings: Settings = Settings(),
+    show: Show | None = None,
+    *,
+    force: bool = False,
 ) -> Summary:
-    """Track a `recording` of any length into the file `output`, in bounded memory. `show` is told of the progress."""
+    """Track a `recording` of any length into the file `output`, in bounded memory. `show` is told of the progress.
+
+    An `output` that exists is replaced only if it is a track and is not write-protected, or with `force`.
+    """
+    return tracked(recording, rig, output, settings, show, force)[0]
+
+
+def tracked(
+    recording: PathLike, rig: Rig, output: PathLike, settings: Settings, show: Show | None, force: bool
+) -> tuple[Summary, os.stat_result]:
+    """`track_file`, with the state of the file as this run wrote it. Another run may replace it at any time."""
     settings.check()
-    check_output(output, [recording, settings.weights])
+    check_format(output)
+    check_replaceable(output, "track", force, [recording, settings.weights])
     reader = RecordingReader(recording, rig, settings.rate, jax.dtypes.canonicalize_dtype(float))
     if not reader.timed:
         if settings.method in ("smooth", "hybrid"):
@@ -62,30 +81,44 @@ def track_file(
                 f"{recording}: it has no time column; add one named t_s, or give the frame rate with --rate HZ"
             )
         reader.table.note(f"{recording}: it has no time column and no --rate was given, so t_s is empty")
-    summary = Summary(notes=reader.table.notes)
-    metadata = functools.partial(track_metadata, rig, settings._asdict() | {"recording": Path(recording).name})
-    with table_writer(output, metadata) as write, ThreadPoolExecutor(1) as writer:
+    summary, overall, most_ok, binary = Summary(notes=reader.table.notes), Overall(), -1, is_binary(output)
+    late: dict[str, str] = {}
+    written: list[os.stat_result] = []
+
+    def metadata() -> dict[str, str]:
+        return track_metadata(rig, settings._asdict() | {"recording": Path(recording).name}) | late
+
+    with (
+        table_writer(output, metadata, lambda partial: written.append(partial.stat())) as write,
+        ThreadPoolExecutor(1) as writer,
+    ):
         writing: Future[None] | None = None
         for chunk in read_ahead(chunks(reader.parts(), rig.channels)):
             (part, own, *_), result = chunk, _solve(recording, rig, settings, chunk, reader.timed)
-            summary.faults |= {fault[:2]: str(fault) for fault in all_faults(rig, part.readings, result)}
+            result = dataclasses.replace(result, faults=all_faults(rig, part.readings, result))
+            summary.faults |= {fault[:2]: str(fault) for fault in result.faults}
+            # The noise is that of the chunk with most `ok` frames, as it is for a long array.
+            overall.add(result, noise=(ok := int(result.ok.sum())) > most_ok)
+            most_ok = max(most_ok, ok)
             result = dataclasses.replace(result, **own_frames(result, own))
             summary.add(result, part.rows[own])
             if writing is not None:
                 writing.result()
-            writing = writer.submit(_write_rows, write, result, part.times[own])
+            writing = writer.submit(_write_rows, write, result, part.times[own], binary)
             if show is not None:
                 show(part.progress, f"{summary.frames:,} frames")
         assert writing is not None
         writing.result()
         if summary.unfitted == summary.frames:
             raise InputError(f"{recording}: it holds {UNFITTED}")
-    return summary
+        late["result"] = overall.text()
+    return summary, written[0]
 
 
-def _write_rows(write: Write, result: Poses, times: np.ndarray) -> None:
+def _write_rows(write: Write, result: Poses, times: np.ndarray, binary: bool) -> None:
     """The file's own `times` are written, even where the solver was given none."""
-    write({"t_s": times} | {name: values for name, values in result.columns().items() if name != "t_s"})
+    columns = {"t_s": times} | Poses.columns(result)
+    write(columns | (detail_columns(result, always_background=True) if binary else {}))
 
 
 def _solve(recording: PathLike, rig: Rig, settings: Settings, chunk: Chunk, timed: bool) -> Poses:

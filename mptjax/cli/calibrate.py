@@ -2,15 +2,16 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from mptjax._core.errors import InputError, about
-from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
+from mptjax.cli.options import add_recording_options, add_rig_and_output, printing_notes, usable_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
     add_rig_and_output(parser, "RIG", "the calibrated rig file")
-    meaning = "the true poses; one file for each recording, in the same order"
+    meaning = "the true poses; one file for each recording, in the same order, which may be the recording itself"
     parser.add_argument("--reference", action="extend", nargs="+", type=Path, default=[], metavar="POSES", help=meaning)
     add_recording_options(parser)
 
@@ -19,26 +20,23 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
-    from mptjax.calibration.reference import poses_at
-    from mptjax.io.atomic import check_output
+    from mptjax.io.replacing import check_replaceable
     from mptjax.io.units import in_units
 
-    check_output(options.output, [options.rig, options.empty, *options.recordings, *options.reference])
+    inputs = [options.rig, options.empty, *options.recordings, *options.reference]
+    check_replaceable(options.output, "rig file", options.force, inputs)
     if options.reference and len(options.reference) != len(options.recordings):
         raise InputError(
             f"give one --reference for each of the {len(options.recordings)} recordings, not {len(options.reference)}"
         )
     rig = usable_rig(options)
-    recordings = [mpt.load_recording(path, rig, rate=options.rate) for path in options.recordings]
-    poses = []
-    for path, source, recording in zip(options.reference, options.recordings, recordings, strict=False):
-        if np.isnan(recording.times).all():
-            raise InputError(
-                f"{source}: it has no time column to match the reference by; add one named t_s, or give --rate HZ"
-            )
-        reference = mpt.load_track(path)
-        with about(path):
-            poses.append(np.hstack(poses_at(reference, recording.times)))
+    references = options.reference or (options.recordings if rig.conventions.reference else [])
+    with printing_notes():
+        recordings = [mpt.load_recording(path, rig, rate=options.rate) for path in options.recordings]
+        poses = [
+            _poses(path, source, rig, recording.times, options.rate)
+            for path, source, recording in zip(references, options.recordings, recordings, strict=False)
+        ]
     with about(", ".join(map(str, options.recordings))):
         readings = np.concatenate([recording.readings for recording in recordings])
         known = np.concatenate(poses or [np.zeros((0, 6))])
@@ -62,3 +60,22 @@ def run(options: argparse.Namespace) -> None:
     else:
         lines.append("calibration did not make the rig better, so the file holds the rig unchanged")
     print(f"Wrote {options.output}", *lines, *(f"fault: {fault}" for fault in found.faults), sep="\n  ")
+
+
+def _poses(path: Path, source: Path, rig: Any, times: Any, rate: float | None) -> Any:
+    """The position and moment (frames, 6) that the file `path` gives for each frame of the recording `source`."""
+    import numpy as np
+
+    import mptjax as mpt
+    from mptjax.calibration.reference import poses_at
+
+    if path.exists() and path.samefile(source):
+        inside = mpt.load_track(path, rig=rig, rate=rate)
+        return np.hstack([inside.position, inside.moment])
+    if np.isnan(times).all():
+        raise InputError(
+            f"{source}: it has no time column to match the reference by; add one named t_s, or give --rate HZ"
+        )
+    reference = mpt.load_track(path)
+    with about(path):
+        return np.hstack(poses_at(reference, times))

@@ -3,21 +3,35 @@
 import argparse
 from pathlib import Path
 
+from mptjax.cli.options import add_force
+
+_OUTPUTS = {
+    "demo-rig.toml": "rig file",
+    "demo-recording.csv": "simulated recording",
+    "demo-truth.csv": "simulated truth",
+    "demo-track.csv": "track",
+    "demo.png": "picture",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path("mptjax-demo"), help="for the files (mptjax-demo)")
+    add_force(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
+    from mptjax.io.replacing import check_replaceable
     from mptjax.io.rig_writer import in_lab_units
     from mptjax.io.save import save_poses
     from mptjax.io.units import in_units
     from mptjax.plot.figures import save_figure, track_overview
 
     setup, folder = mpt.scenario("cube"), options.folder
+    for name, kind in _OUTPUTS.items():
+        check_replaceable(folder / name, kind, options.force)
     rig, truth = in_lab_units(setup.rig.replace(moment=setup.strength)), setup.simulate(2000, seed=1)
     mpt.save_rig(rig, folder / "demo-rig.toml")
     mpt.save_recording(folder / "demo-recording.csv", rig, truth.times, truth.readings)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from mptjax._core.errors import InputError, about
-from mptjax.cli.options import add_rig_and_output, seed
+from mptjax.cli.options import add_rig_and_output, printing_notes, seed
 
 _MEASURES = {
     "position": "RMS position error",
@@ -28,19 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
     from mptjax.design.layout import with_sensor_count
-    from mptjax.io.atomic import check_output
+    from mptjax.io.replacing import check_replaceable
     from mptjax.io.units import in_units
     from mptjax.plot.figures import layout_comparison, save_figure
 
     rig, output = mpt.load_rig(options.rig), Path(options.output)
     picture = output.with_suffix(".layout.png" if output.suffix == ".png" else ".png")
-    for path in (output, picture):
-        check_output(path, [options.rig, options.poses])
+    for path, kind in ((output, "rig file"), (picture, "picture")):
+        check_replaceable(path, kind, options.force, [options.rig, options.poses])
     if options.target is not None and (options.objective not in ("position", "worst") or not options.target > 0):
         raise InputError("--target is a positive position error in mm, and goes with --objective position or worst")
     settings = {"objective": options.objective, "starts": options.starts, "seed": options.seed, "progress": True}
     if options.poses:
-        track = mpt.load_track(options.poses)
+        with printing_notes():
+            track = mpt.load_track(options.poses)
         settings["poses"] = (track.position[track.ok], track.moment[track.ok])
 
     def shown(value: float, unit: str) -> str:

@@ -1,6 +1,10 @@
 """Options that several commands share."""
 
 import argparse
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +12,18 @@ from typing import Any
 def add_rig_and_output(parser: argparse.ArgumentParser, output: str, meaning: str) -> None:
     parser.add_argument("--rig", required=True, type=Path, help="the rig file (TOML)")
     parser.add_argument("-o", "--output", required=True, metavar=output, help=meaning)
+    add_force(parser)
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    meaning = "replace an output that is write-protected, or is another kind of file"
+    parser.add_argument("--force", action="store_true", help=meaning)
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--empty", type=Path, metavar="RECORDING", help="one without the magnet, for offsets and noise")
+    meaning = "its run, if not the rig's [recording] dataset; / for a file that has only one"
+    parser.add_argument("--empty-dataset", metavar="NAME", help=meaning)
     parser.add_argument("--rate", type=float, metavar="HZ", help="frames a second, in place of a time column")
 
 
@@ -19,6 +31,16 @@ def seed(text: str) -> int:
     if not 0 <= (value := int(text)) < 2**31:
         raise ValueError(text)
     return value
+
+
+@contextlib.contextmanager
+def printing_notes() -> Iterator[None]:
+    """Print what the loaders warn of as the commands' other notes are printed."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for text in dict.fromkeys(str(note.message) for note in notes):
+        print(f"note: {text}")
 
 
 def usable_rig(options: argparse.Namespace) -> Any:
@@ -34,6 +56,8 @@ def usable_rig(options: argparse.Namespace) -> Any:
         model_of(rig, np.dtype(np.float32))
     if options.empty is None:
         return rig
-    readings = mpt.load_recording(options.empty, rig).readings
+    style = dataclasses.replace(rig.conventions, dataset=options.empty_dataset or rig.conventions.dataset)
+    with printing_notes():
+        readings = mpt.load_recording(options.empty, rig.replace(conventions=style)).readings
     with about(options.empty):
         return mpt.with_empty(rig, readings)

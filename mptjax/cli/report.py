@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from mptjax._core.errors import InputError, about
-from mptjax.cli.options import add_rig_and_output
+from mptjax.cli.options import add_rig_and_output, printing_notes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,16 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
-    from mptjax.io.atomic import check_output
+    from mptjax.io.replacing import check_replaceable
 
-    check_output(options.output, [options.track, options.rig, options.recording])
-    rig, track, readings = mpt.load_rig(options.rig), mpt.load_track(options.track), None
-    if options.recording:
-        readings = mpt.load_recording(options.recording, rig).readings
-        if len(readings) != len(track.times):
-            raise InputError(
-                f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
-            )
+    check_replaceable(options.output, "report", options.force, [options.track, options.rig, options.recording])
+    with printing_notes():
+        rig, track = mpt.load_rig(options.rig), mpt.load_track(options.track)
+        readings = mpt.load_recording(options.recording, rig).readings if options.recording else None
+    if readings is not None and len(readings) != len(track.times):
+        raise InputError(
+            f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
+        )
     with about(options.track):
         mpt.save_report(track, rig, options.output, readings=readings, title=options.track.name)
     print(f"Wrote {options.output}")

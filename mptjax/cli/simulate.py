@@ -21,17 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
-    from mptjax.io.atomic import check_output
+    from mptjax.io.replacing import check_replaceable
     from mptjax.io.save import save_poses
     from mptjax.io.writer import check_format
 
     rig = mpt.load_rig(options.rig)
     outputs = [Path(options.output), *([options.truth] if options.truth else [])]
-    for output in outputs:
-        check_format(output)
-        check_output(output, [options.rig])
     if len({output.resolve() for output in outputs}) < len(outputs):
         raise InputError(f"{options.truth}: the recording and the truth need a file each")
+    for output, kind in zip(outputs, ("simulated recording", "simulated truth"), strict=False):
+        check_format(output)
+        check_replaceable(output, kind, options.force, [options.rig])
     if not 1 <= options.frames <= MAX_READINGS // rig.channels:
         raise InputError(
             f"--frames must be from 1 to {MAX_READINGS // rig.channels:,} for this rig, got {options.frames:,}"

@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         check_output(output, [options.rig, options.empty])
         remove_partials([output])
         with progress_bar("Tracking") as show:
-            summary = track_file(options.recordings[0], rig, output, settings, show)
+            summary = track_file(options.recordings[0], rig, output, settings, show, force=options.force)
         print(f"Wrote {output}", *summary.lines(), sep="\n  ")
         return 0
 
@@ -54,7 +54,15 @@ def run(options: argparse.Namespace) -> int:
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext() as client:
         kind = options.format or "csv"
         outcomes = track_files(
-            options.recordings, rig, output, settings, format=kind, client=client, progress=True, report=report
+            options.recordings,
+            rig,
+            output,
+            settings,
+            format=kind,
+            client=client,
+            progress=True,
+            report=report,
+            force=options.force,
         )
     states = Counter(outcome.state for outcome in outcomes)
     print(", ".join(f"{count} {state}" for state, count in states.items()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from mptjax._core.choices import NETWORKS
 from mptjax._core.errors import InputError
-from mptjax.cli.options import seed
+from mptjax.cli.options import add_force, printing_notes, seed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", type=int, help="replaces the preset's")
     parser.add_argument("--learning-rate", type=float, help="replaces the preset's")
     parser.add_argument("--seed", type=seed, default=0)
+    add_force(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
-    from mptjax.io.atomic import check_output
+    from mptjax.io.replacing import check_replaceable
 
-    check_output(options.output, [options.rig, *(path for pair in options.pair or () for path in pair)])
+    inputs = [options.rig, *(path for pair in options.pair or () for path in pair)]
+    check_replaceable(options.output, "weights file", options.force, inputs)
     schedule = mpt.PAPER_RECIPE if options.preset == "paper" else mpt.Schedule()
     schedule = schedule._replace(**{k: v for k in schedule._fields if (v := getattr(options, k, None)) is not None})
     checkpoint = options.output.with_name(options.output.name + ".checkpoint")
@@ -59,7 +61,8 @@ def _source(options: argparse.Namespace, trajectories: int) -> Any:
     if options.rig:
         return mpt.load_rig(options.rig)
     if options.pair:
-        pairs = [(mpt.load_track(noisy), mpt.load_track(clean), clean) for noisy, clean in options.pair]
+        with printing_notes():
+            pairs = [(mpt.load_track(noisy), mpt.load_track(clean), clean) for noisy, clean in options.pair]
         length = min(500, *(len(noisy.times) for noisy, _, _ in pairs))
         parts = []
         for noisy, clean, path in pairs:

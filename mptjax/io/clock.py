@@ -1,6 +1,6 @@
 """A table's time column as seconds."""
 
-import re
+import contextlib
 
 import numpy as np
 import pyarrow as pa
@@ -8,87 +8,155 @@ import pyarrow.compute as pc
 
 from mptjax._core.errors import InputError
 from mptjax.io import units
-from mptjax.io.columns import find, index_names
-from mptjax.io.table import MISSING, Batch, Table, as_text
+from mptjax.io.columns import find, index_names, key, name_keys, pick
+from mptjax.io.dates import DateReader, kind_of
+from mptjax.io.labels import Label
+from mptjax.io.table import Batch, Table, as_text, is_numeric
 
 _NAMES = ("t", "time", "times", "elapsed", "elapsed time", "timestamp", "timestamps", "datetime", "epoch", "unix time")
 _UNIT_NAMES = {"seconds": "s", "millis": "ms", "milliseconds": "ms", "micros": "us", "microseconds": "us"}
+_SPELLINGS = (*_NAMES, *_UNIT_NAMES, "datenum", "date")
+_INDEX = "__index_level_0__"
+"""What pandas calls an index that has no name."""
 _EPOCHS = (("s", 1e11), ("ms", 1e14), ("us", 1e17), ("ns", np.inf))
+_DAY = 86400.0
+_DAY_NUMBERS = {"Excel": 25_569, "MATLAB": 719_529}
+"""The number that each gives to 1 January 1970. Numbers up to 130 years later may be theirs."""
+_LONGEST_DAY_STEP = 5e-5
+"""4 s as days. As seconds it would be a rate of 20 kHz, which is past any array of magnetometers."""
+_PERIODS = {"time of day": _DAY, "minutes": 3600.0}
+
+
+def is_clock(label: Label, time_column: str | int | None) -> bool:
+    """Whether a column with these aliases gives the time."""
+    spellings = (time_column,) if isinstance(time_column, str) else (*_SPELLINGS, _INDEX)
+    return any(key(spelling) in name_keys(alias) for alias in label.aliases for spelling in spellings)
 
 
 class Clock:
-    """Reads the times of successive batches. What the first batch shows about the column holds for the rest."""
+    """Reads the times of successive batches. What the first batch shows about the column holds for the rest.
 
-    def __init__(self, table: Table, column: int, unit: str | None) -> None:
-        name, stated = units.split_unit(table.names[column])
+    `unit` is for a column that states none. A `date` column gives the day, if `column` has only the time of day.
+    """
+
+    def __init__(self, table: Table, column: int, unit: str | None, date: int | None = None) -> None:
+        self.table, self.column, self.date = table, column, date
+        self.name = units.split_unit(table.own_name(column))[0].lower()
+        stated = table.unit(column)
         stated = None if (stated or "").lower() in ("utc", "iso") else stated
-        self.table, self.column, self.unit = table, column, stated or _UNIT_NAMES.get(name.lower(), unit)
-        self.day_first: bool | None = None
-        table.timed = (column,)
+        self.unit = stated or _UNIT_NAMES.get(self.name) or table.labels[column].time_unit or unit
+        self.scale: tuple[float, float] | None = None
+        self.readers = {c: DateReader(table.note) for c in self.columns}
+        self.latest: float | None = None
+        self.started = False
+        table.timed[:] = self.columns
+
+    @property
+    def columns(self) -> list[int]:
+        return [self.column] + ([] if self.date is None else [self.date])
 
     @classmethod
-    def of(cls, table: Table, name: str | None = None, unit: str | None = None) -> "Clock | None":
-        """The clock in the column `name`, or in the one whose name says that it holds the time."""
+    def of(cls, table: Table, name: str | int | None = None, unit: str | None = None) -> "Clock | None":
+        """The clock in the column `name`, or in the one whose name says that it holds the time, or in pandas' index."""
         index = index_names(table)
-        for spelling in (*_NAMES, *_UNIT_NAMES, "date") if name is None else (name,):
-            if (column := find(table, index, [spelling], "the time")) is not None:
-                return cls(table, column, unit)
         if name is not None:
-            raise InputError(f"{table.place()}: no column {name!r}, which the rig names as its time_column")
+            if (column := pick(table, index, name, "the time")) is None:
+                raise InputError(f"{table.place()}: no column {name!r}, which the rig names as its time_column")
+        else:
+            found = (find(table, index, [spelling], "the time") for spelling in _SPELLINGS)
+            column = next((column for column in found if column is not None), None)
+        if column is not None:
+            dates = [date for date in index.get("date", ()) if date != column]
+            return cls(table, column, unit, dates[0] if dates else None)
+        unnamed = [0] if not table.names[0] and all(table.names[1:-1]) else []
+        for column in index.get(key(_INDEX), unnamed):
+            values = table.sample([column]).columns[column]
+            if _as_temporal(values) is not None or kind_of(as_text(values)):
+                return cls(table, column, unit)
         return None
 
     def seconds(self, batch: Batch) -> np.ndarray:
         """The batch's times in float64. Dates count from 1970, and a missing time is NaN."""
-        values = batch.columns[self.column]
-        if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
-            values = pa.array(values)
-        if not isinstance(values, np.ndarray) and pa.types.is_temporal(values.type):
-            per_second = 1 / units.TIME[values.type.unit]
-            return values.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False) / round(per_second)
-        is_text = values.dtype.kind in "SUO" if isinstance(values, np.ndarray) else "string" in str(values.type)
-        if is_text:
+        seconds, kind = self._read(batch, self.column)
+        if kind is None:
+            return seconds
+        known, is_first = seconds[np.isfinite(seconds)], not self.started
+        self.started |= len(known) > 0
+        if is_first and kind == "instant" and len(np.unique(known)) < len(known) and not np.any(known % _DAY):
+            raise InputError(
+                f"{self.table.place(self.column)}: it holds dates with no time of day; "
+                "name the column of times as [recording] time_column, or use --rate"
+            )
+        if kind == "time of day" and self.date is not None:
             try:
-                batch = batch._replace(columns={self.column: pc.cast(values, pa.float64())})
-            except pa.ArrowInvalid:
-                if pc.mean(pc.match_substring(as_text(values), ":")).as_py() > 0.5:
-                    return self._dates(as_text(values), batch)
-        numbers = self.table.numbers(batch, self.column).astype(float)
-        if self.unit is None and np.isfinite(numbers).any():
-            self.unit = next(unit for unit, limit in _EPOCHS if np.median(abs(numbers[np.isfinite(numbers)])) < limit)
-            if self.table.names[self.column].lower() != "times":
-                self.table.note(f"{self.table.place(self.column)}: the time names no unit, and is read as {self.unit}")
-        size = units.factor(self.unit or "s", units.TIME, self.table.place(self.column))
-        return numbers * size if size >= 1 else numbers / round(1 / size)
+                days, date_kind = self._read(batch, self.date)
+                if date_kind == "instant":
+                    return days // _DAY * _DAY + seconds
+            except InputError as error:
+                if not is_first:
+                    raise
+                self.table.note(f"{str(error).partition(';')[0]}, so times count from midnight")
+            self.date = None
+        if kind in _PERIODS and len(known):  # past midnight, or the hour, the clock starts again
+            start = known[:1] if self.latest is None else [self.latest]
+            turns = np.round((np.unwrap(np.r_[start, known], period=_PERIODS[kind])[1:] - known) / _PERIODS[kind])
+            seconds = seconds.copy()
+            seconds[np.isfinite(seconds)] = known = known + turns * _PERIODS[kind]
+            self.latest = known[-1]
+        return seconds
 
-    def _dates(self, text: pa.Array, batch: Batch) -> np.ndarray:
-        import pandas as pd
+    def _read(self, batch: Batch, column: int) -> tuple[np.ndarray, str | None]:
+        """A column in seconds, and its kind if it is not plain numbers."""
+        values = batch.columns[column]
+        if (temporal := _as_temporal(values)) is not None:
+            kind = temporal.type
+            if pa.types.is_date(kind):
+                temporal = temporal.cast(pa.timestamp("s"))
+            counts = temporal.cast(pa.int32() if temporal.type.bit_width == 32 else pa.int64()).to_numpy(False)
+            name = "time of day" if pa.types.is_time(kind) else "duration" if pa.types.is_duration(kind) else "instant"
+            return counts / round(1 / units.TIME[temporal.type.unit]), name
+        if not is_numeric(values):
+            if kind := kind_of(text := as_text(values)):
+                return self.readers[column].seconds(text, kind, lambda i: self.table.place(column, batch.rows[i])), kind
+            with contextlib.suppress(pa.ArrowInvalid):
+                batch = batch._replace(columns={column: pc.cast(text, pa.float64())})
+        numbers = np.asarray(self.table.numbers(batch, column), float)
+        if column != self.column or not (self.scale or np.isfinite(numbers).any()):
+            return numbers, None
+        size, origin = self.scale = self.scale or self._scale(numbers[np.isfinite(numbers)])
+        numbers = numbers - origin if origin else numbers
+        # Dividing by 1000 is exact where multiplying by 0.001 is not.
+        return numbers / round(1 / size) if size < 1 and size in units.TIME.values() else numbers * size, None
 
-        cells = pd.Series(text.to_pylist(), dtype=object).fillna("").str.replace(r"(:\d\d),", r"\1.", regex=True)
-        given = ~cells.str.lower().isin(MISSING)
-        if re.fullmatch(r"\d+:\d\d(:\d\d)?(\.\d*)?", first := cells[given].iloc[0]):
-            parsed = pd.to_timedelta(cells if first.count(":") == 2 else "0:" + cells, errors="coerce")
-        else:
-            if re.match(r"\d\d?[/.-]\d\d?[/.-]", first):
-                cells = self._year_first(cells, batch)
-            style = "ISO8601" if re.match(r"\d{4}-[^a-su-yA-SU-Y]*$", cells[given].iloc[0]) else "mixed"
-            parsed = pd.to_datetime(cells, format=style, utc=True, errors="coerce") - pd.Timestamp(0, tz="UTC")
-        if len(bad := np.flatnonzero(parsed.isna() & given)):
-            place = self.table.place(self.column, batch.rows[bad[0]])
-            raise InputError(f"{place}: expected a time, found {text[int(bad[0])].as_py()[:60]!r}")
-        return (parsed / pd.Timedelta(1, "s")).to_numpy(float, na_value=np.nan)
+    def _scale(self, numbers: np.ndarray) -> tuple[float, float]:
+        """The seconds in a step of one, and the number that stands for zero or for 1970."""
+        place, middle = self.table.place(self.column), np.median(abs(numbers[:1000]))
+        calendar = next((name for name, start in _DAY_NUMBERS.items() if 0 <= middle - start < 130 * 365), None)
+        if self.unit is None:
+            steps = np.diff(numbers[:1000])
+            step = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
+            if calendar and (step < _LONGEST_DAY_STEP or self.name == "datenum"):
+                self.unit, reading = "d", f"{calendar} day numbers"
+            else:
+                self.unit = reading = next(unit for unit, limit in _EPOCHS if middle < limit)
+            if (self.name, reading) not in (("times", "s"), ("datenum", "MATLAB day numbers")):
+                self.table.note(f"{place}: the time names no unit, and is read as {reading}")
+        unit, _, since = self.unit.partition(" since ")
+        count, unit = units.multiple(unit)
+        size = count * units.factor(unit, units.TIME, place)
+        if since:
+            import pandas as pd
 
-    def _year_first(self, cells: "pa.Array", batch: Batch) -> "pa.Array":
-        """01/02/2024 in an order that cannot be misread."""
-        pattern = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})"
-        parts = cells.str.extract(pattern).dropna().astype(int)
-        if self.day_first is None:
-            firsts, seconds = parts[0].unique(), parts[1].unique()
-            settled = "." in cells.iloc[0][:3] or max(firsts, default=0) > 12 or max(seconds, default=0) > 12
-            if not (settled or (len(parts) and (firsts == seconds).all() if len(firsts) == len(seconds) else False)):
+            try:
+                return size, -pd.Timestamp(since).timestamp() / size
+            except ValueError:
                 raise InputError(
-                    f"{self.table.place(self.column, batch.rows[0])}: {cells.iloc[0]!r} may give the day or the month "
-                    "first; write dates as 2024-02-01, or use --rate"
-                )
-            self.day_first = max(seconds) <= 12
-        order = r"\3-\2-\1" if self.day_first else r"\3-\1-\2"
-        return cells.str.replace(pattern, order, regex=True)
+                    f"{place}: the unit {self.unit!r} has no date after `since`; write 2024-02-01"
+                ) from None
+        return size, _DAY_NUMBERS[calendar] if calendar and size == _DAY else 0.0
+
+
+def _as_temporal(values: pa.Array | np.ndarray) -> pa.Array | None:
+    if isinstance(values, np.ndarray):
+        return pa.array(values.astype(f"{values.dtype.kind}8[ns]")) if values.dtype.kind in "Mm" else None
+    return values if pa.types.is_temporal(values.type) else None

@@ -1,32 +1,46 @@
 """How a text table is laid out: its separator, its decimal mark, and where its header and data begin."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mptjax._core.errors import InputError
-from mptjax.io.table import MAX_COLUMNS, MISSING
+from mptjax.io.labels import as_list, plain_key
+from mptjax.io.limits import MAX_COLUMNS
+from mptjax.io.table import MISSING
+from mptjax.io.triples import is_triple
 from mptjax.io.units import is_unit
 
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?")
 _FIVE_NUMBERS = re.compile(r"(\D*+\d++){5}")
+_PLAIN = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
+_STATED_UNIT = re.compile(r"[\W_]*((?:field|time)?[ _]?units?)\W*?[:=,;\t]\s*(.*)", re.IGNORECASE)
 _LINES, _NUMERIC_LINES = 300, 24
 """How far into a file to look: past any likely title, but no further than enough rows of numbers."""
 
 
 class Dialect(NamedTuple):
-    """`separator` is a space for any run of white space. Lines count from 1; `header` is `None` if there is none."""
+    """`separator` is a space for any run of white space. Lines count from 1; `header` is `None` if there is none.
+
+    The columns in `numeric` begin with plain numbers, and those in `triples` with "(x, y, z)". A file in `segments`
+    repeats a header of several lines, and may add a comment to a row.
+    """
 
     separator: str
     decimal: str
     names: list[str]
     header: int | None
     first: int
+    numeric: tuple[int, ...] = ()
+    triples: tuple[int, ...] = ()
+    segments: bool = False
 
     def split(self, line: str) -> list[str]:
         return split(line, self.separator)
@@ -47,7 +61,7 @@ def is_comment(text: str) -> bool:
 
 
 def _count_numbers(cells: list[str]) -> int:
-    return sum(1 for cell in cells if len(cell) < 50 and _NUMBER.fullmatch(cell))
+    return sum(1 for cell in cells if (len(cell) < 50 and _NUMBER.fullmatch(cell)) or is_triple(cell))
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -68,11 +82,26 @@ def _separator(lines: list[str]) -> str:
     return ""
 
 
-def sniff(path: Path, head: str) -> Dialect:
+def first_lines(head: bytes, count: int | None = None) -> Iterator[str]:
+    return (line.decode(errors="replace").removesuffix("\n") for line in itertools.islice(io.BytesIO(head), count))
+
+
+def stated_units(head: bytes, first: int) -> dict[str, Any]:
+    """Lines above the line `first` such as `# units: nT`, as attributes."""
+    found = {}
+    for line in first_lines(head, first - 1):
+        if match := _STATED_UNIT.fullmatch(line[:2000].strip()):
+            key, given = plain_key(match[1]), as_list(match[2].strip(',;\t "'))
+            if not key.startswith("unit") or any(map(is_unit, given)):  # "Unit: 3" is an instrument
+                found[key] = given
+    return found
+
+
+def sniff(path: Path, head: bytes) -> Dialect:
     """The dialect of the table whose text begins with the whole lines `head`."""
-    lines = head.split("\n")
-    content, numeric = [], 0
-    for number, line in enumerate(lines, 1):
+    lines, content, numeric = [], [], 0
+    for number, line in enumerate(first_lines(head), 1):
+        lines.append(line)
         if line.strip() and not is_comment(line):
             content.append((number, line))
             numeric += _FIVE_NUMBERS.match(line) is not None
@@ -81,7 +110,10 @@ def sniff(path: Path, head: str) -> Dialect:
     if any(sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
         raise InputError(f"{path}: it has more columns than the limit of {MAX_COLUMNS:,}")
     if not (separator := _separator([line for _, line in content])):
-        raise InputError(f"{path}: found no rows of numbers in its first {_LINES} lines")
+        raise InputError(
+            f"{path}: found no rows of numbers in its first {_LINES} lines, "
+            f"which begin {next((line.strip()[:60] for _, line in content), '')!r}; a row needs three or more numbers"
+        )
     rows = [(n, split(line, separator)) for n, line in content]
     data = [(n, cells) for n, cells in rows if _is_data(cells)]
     widths = Counter(len(cells) for _, cells in data)
@@ -99,12 +131,15 @@ def sniff(path: Path, head: str) -> Dialect:
     if header is not None:
         # Rows between the header and the first full one are frames too, however few numbers they hold.
         first = min([first] + [n for n, row in rows if header < n < first and _count_numbers(row)])
+    full = [row for _, row in data if len(row) == width]
     return Dialect(
         separator,
         "." if points or (separator == "," and not commas) else ",",
         names + [""] * (width - len(names)),
         header,
         first,
+        numeric=tuple(i for i, cell in enumerate(full[0]) if _PLAIN.fullmatch(cell)),
+        triples=tuple(sorted({i for row in full[:3] for i, cell in enumerate(row) if is_triple(cell)})),
     )
 
 
@@ -119,7 +154,7 @@ def _header(lines: list[str], separator: str, filled: int, width: int) -> tuple[
         named = [name for name in names if name]
         if len(named) < max(3, filled / 2) or _count_numbers(named) > len(named) / 2:
             continue
-        if not units and all(name in MISSING or is_unit(name.strip("[]()")) for name in named):
+        if not units and sum(name in MISSING or is_unit(name.strip("[]()")) for name in named) > len(named) / 2:
             units = [name.strip("[]()-") for name in names]
             continue
         names = [""] * (filled - len(names) == 1) + names  # R gives the row labels no name

@@ -1,6 +1,8 @@
 """Recordings: a table of any format as times (s) and readings (T) in the rig's order of channels."""
 
-from collections.abc import Iterator
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +11,19 @@ from mptjax._core.checks import check_rate
 from mptjax._core.errors import InputError
 from mptjax.io.atomic import PathLike
 from mptjax.io.clock import Clock
-from mptjax.io.columns import channel_columns, field_factor, find, index_names, key, sensor_spellings
+from mptjax.io.columns import channel_columns, field_factors
 from mptjax.io.formats import open_table
-from mptjax.io.table import Batch, as_text
-from mptjax.rig.rig import Rig
+from mptjax.io.labels import unpacked
+from mptjax.io.long_form import LongForm
+from mptjax.io.positions import by_position, column_numbers, is_unnamed, reference_numbers, wrong_width
+from mptjax.io.request import Request
+from mptjax.io.table import Batch, Table
+from mptjax.rig.conventions import FileConventions
+from mptjax.rig.rig import Rig, check_rig
 
-_ID_NAMES = ("sensor", "sensor id", "sensor name", "id", "channel", "name")
+RATE_TOLERANCE = 0.02
+"""A `rate` this far from the time column's is noted. Every velocity is off by as much."""
+_TILE_VALUES = 1 << 17
 
 
 class Recording(NamedTuple):
@@ -43,57 +52,87 @@ class Part(NamedTuple):
         return Part(self.times[frames], self.readings[frames], self.rows[frames], self.progress)
 
 
+def open_recording(path: PathLike, rig: Rig) -> Table:
+    """The table in the file that has the rig's channels."""
+    numbers, style = column_numbers(rig), rig.conventions
+
+    def columns(table: Table) -> list[int]:
+        if is_unnamed(table, rig) and not numbers:
+            raise wrong_width(table, rig, len(table.names))
+        found = _named_columns(table, rig)
+        return found.columns if isinstance(found, LongForm) else found
+
+    def fits(width: int) -> bool:
+        return width >= max(numbers) if numbers else width - rig.channels - len(reference_numbers(rig)) in (0, 1)
+
+    return open_table(path, Request(columns, fits, style.dataset, style.time_column))
+
+
+def _named_columns(table: Table, rig: Rig) -> list[int] | LongForm:
+    try:
+        return channel_columns(table, rig)
+    except InputError:
+        if (long_form := LongForm.of(table, rig)) is None:
+            raise
+        return long_form
+
+
 class RecordingReader:
     """An open recording. Its columns are matched at once, and its frames read a part at a time."""
 
     def __init__(self, path: PathLike, rig: Rig, rate: float | None = None, dtype: Any = np.float64) -> None:
+        check_rig(rig)
         if rate is not None:
             check_rate(rate)
-        self.table = table = open_table(path, rig.channels)
-        self.rig, self.rate, self.dtype = rig, rate, dtype
-        self.clock = Clock.of(table, rig.conventions.time_column, rig.conventions.time_unit)
-        index = index_names(table)
-        ids = [column for name in _ID_NAMES if (column := find(table, index, [name], "the sensor")) is not None]
-        axes = [find(table, index, [axis, f"b{axis}", f"field {axis}", f"mag {axis}"], axis) for axis in "xyz"]
-        self.id_column = ids[0] if ids and None not in axes[: max(rig.counts)] else None
-        if self.id_column is not None:
-            self.columns = [column for column in axes[: max(rig.counts)] if column is not None]
-        elif sum(not name for name in table.names) >= min(rig.channels, len(table.names) - 1):
-            self.columns = self._by_position()
+        self.table = table = open_recording(path, rig)
+        if "rig" in table.metadata and is_unnamed(table, rig):  # mptjax wrote it, in its own layout and in SI
+            rig = rig.replace(conventions=FileConventions())
+        self.rig, self.rate, self.dtype, self.long_form = rig, rate, dtype, None
+        style = rig.conventions
+        self.clock = Clock.of(table, style.time_column, style.time_unit)
+        time = None if self.clock is None else self.clock.column
+        if is_unnamed(table, rig) and not column_numbers(rig):
+            self.columns, time = by_position(table, rig, time)
+        elif isinstance(found := _named_columns(table, rig), LongForm):
+            self.long_form, self.columns = found, found.columns
         else:
-            self.columns = channel_columns(table, rig)
-        self.factors = [field_factor(table, rig, column) for column in self.columns]
-        if rate is not None and self.id_column is None:
+            self.columns = found
+            if time is None and is_unnamed(table, rig) and sorted(found) == list(range(1, len(table.names))):
+                time = 0
+        if self.clock is None and time is not None:
+            self.clock = Clock(table, time, style.time_unit)
+        if time in self.columns:
+            raise InputError(f"{table.place(time)}: it is both the time and a channel; correct the rig's `columns`")
+        self.factors = np.array(field_factors(table, rig, self.columns))
+        if rate is not None and self.clock is not None and self.long_form is None:
+            times = None
+            with contextlib.suppress(InputError), table.unnoted():  # a rate is also the cure for an unreadable clock
+                times = self.clock.seconds(table.sample(self.clock.columns))
+            self._compare_rate(times)
             self.clock = None
 
     @property
     def timed(self) -> bool:
         return self.clock is not None or self.rate is not None
 
-    def _by_position(self) -> list[int]:
-        table, channels = self.table, self.rig.channels
-        columns = [i for i, name in enumerate(table.names) if not name]
-        if len(columns) > channels:  # a trailing separator makes a last column with nothing in it
-            batch = next(table.batches([], columns[-1:]), None)
-            if batch is not None and not any(as_text(batch.columns[columns[-1]]).to_pylist()):
-                columns.pop()
-        if len(columns) == channels + 1 and self.clock is None:
-            self.clock = Clock(table, columns.pop(0), self.rig.conventions.time_unit)
-        if len(columns) != channels:
-            raise InputError(
-                f"{table.path}: it has {len(columns)} columns with no names, but the rig has {channels} channels "
-                f"(a time column may come first); add a header"
+    def _compare_rate(self, times: np.ndarray | None) -> None:
+        if times is None or self.rate is None or self.clock is None or not np.any(np.diff(times) > 0):
+            return
+        # The median passes over gaps, and the mean over a clock that is coarser than the frames.
+        steps = [float(average(np.diff(times))) for average in (np.nanmedian, np.nanmean)]
+        if all(abs(step * self.rate - 1) > RATE_TOLERANCE for step in steps) and max(steps) > 0:
+            own = 1 / (steps[0] if steps[0] > 0 else steps[1])
+            self.table.note(
+                f"{self.table.place(self.clock.column)}: the time column gives {own:.4g} Hz, which disagrees with "
+                f"--rate {self.rate:g}. The rate is used, so velocities are {self.rate / own:.3g} times the column's"
             )
-        return columns
 
     def parts(self) -> Iterator[Part]:
         """The frames in file order."""
-        others = ([] if self.clock is None else [self.clock.column]) + (
-            [] if self.id_column is None else [self.id_column]
-        )
-        batches = (batch for batch in self.table.batches(self.columns, others) if len(batch.rows))
+        others = [] if self.clock is None else self.clock.columns
+        batches = self.table.batches(self.columns, others + ([self.long_form.id_column] if self.long_form else []))
         done = 0
-        for part in map(self._part, batches) if self.id_column is None else self._gathered(list(batches)):
+        for part in map(self._part, batches) if self.long_form is None else self._gathered(self.long_form, batches):
             if self.rate is not None:
                 part = part._replace(times=(done + np.arange(len(part.rows))) / self.rate)
             done += len(part.rows)
@@ -102,58 +141,52 @@ class RecordingReader:
             raise InputError(f"{self.table.path}: it holds no frames")
 
     def _part(self, batch: Batch) -> Part:
-        readings = np.empty((len(self.columns), len(batch.rows)), self.dtype)
-        with np.errstate(over="ignore"):
-            for into, column, factor in zip(readings, self.columns, self.factors, strict=True):
-                np.multiply(self.table.numbers(batch, column), factor, out=into, dtype=float, casting="unsafe")
+        readings = np.empty((len(batch.rows), len(self.columns)), self.dtype)
+        labels = [self.table.labels[column] for column in self.columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if batch.matrix is not None and not any(label.packing or label.field_packing for label in labels):
+                factors = self.factors if np.ptp(self.factors) else self.factors[0]
+                np.multiply(batch.matrix, factors, out=readings, dtype=float, casting="unsafe")
+            else:
+                pairs = zip(self.columns, labels, strict=True)
+                columns = [unpacked(self.table.numbers(batch, c), label.field_packing) for c, label in pairs]
+                step = max(1024, _TILE_VALUES // len(columns))
+                for start in range(0, len(readings), step):  # a tile is turned while it is in the processor's cache
+                    tile = np.array([column[start : start + step] for column in columns], float)
+                    tile *= self.factors[:, None]
+                    readings[start : start + step] = tile.T
         times = np.full(len(batch.rows), np.nan) if self.clock is None else self.clock.seconds(batch)
-        return Part(times, np.ascontiguousarray(readings.T), batch.rows, batch.progress)
+        return Part(times, readings, batch.rows, batch.progress)
 
-    def _gathered(self, batches: list[Batch]) -> Iterator[Part]:
-        """Frames from a table with a row for each sensor."""
-        if not batches:
-            return
-        times, values, rows, _ = Part.joined([self._part(batch) for batch in batches])
-        sensors = np.concatenate([self._sensors(batch) for batch in batches])
-        frame = _frame_numbers(times, sensors)
-        readings = np.full((frame.max() + 1, self.rig.sensors, values.shape[1]), np.nan, self.dtype)
-        readings[frame, sensors] = values
-        if absent := sorted(set(range(self.rig.sensors)) - set(np.unique(sensors))):
-            raise InputError(f"{self.table.place(self.id_column)}: no row is for sensor {self.rig.names[absent[0]]}")
-        slots = np.arange(values.shape[1]) < np.array(self.rig.counts)[:, None]
-        first = np.unique(frame, return_index=True)[1]
-        yield Part(times[first], readings[:, slots], rows[first], 1.0)
-
-    def _sensors(self, batch: Batch) -> np.ndarray:
-        assert self.id_column is not None
-        known = {key(spelling): i for i, name in enumerate(self.rig.names) for spelling in sensor_spellings(name)}
-        known |= {key(name): i for i, name in enumerate(self.rig.names)}
-        labels, which = np.unique(
-            as_text(batch.columns[self.id_column]).fill_null("").to_numpy(False).astype(str), return_inverse=True
-        )
-        sensors = np.array([known.get(key(label.removesuffix(".0")), -1) for label in labels])[which]
-        if len(bad := np.flatnonzero(sensors < 0)):
-            place, label = self.table.place(self.id_column, batch.rows[bad[0]]), str(labels[which[bad[0]]])
-            raise InputError(f"{place}: the rig has no sensor {label[:60]!r}; its first is named {self.rig.names[0]!r}")
-        return sensors
+    def _gathered(self, form: LongForm, batches: Iterable[Batch]) -> Iterator[Part]:
+        if found := [(self._part(batch), form.sensors(self.table, self.rig, batch)) for batch in batches]:
+            times, values, rows, _ = Part.joined([part for part, _ in found])
+            sensors = np.concatenate([sensors for _, sensors in found])
+            first, readings = form.frames(self.table, self.rig, times, values, sensors)
+            self._compare_rate(times[first])
+            yield Part(times[first], readings, rows[first], 1.0)
 
 
-def _frame_numbers(times: np.ndarray, sensors: np.ndarray) -> np.ndarray:
-    """Rows that share a time are a frame. If they share none, a frame ends where a sensor comes round again."""
-    instants, frame = np.unique(times, return_inverse=True)
-    distinct = len(np.unique(frame * (sensors.max() + 1) + sensors)) == len(times)
-    if distinct and len(instants) <= 0.75 * len(times):
-        return frame
-    seen: set[int] = set()
-    starts = np.zeros(len(sensors), int)
-    for row, sensor in enumerate(sensors.tolist()):
-        if sensor in seen:
-            starts[row], seen = 1, set()
-        seen.add(sensor)
-    return np.cumsum(starts)
+def warn_of(table: Table) -> None:
+    """Give a table's notes as warnings, from the line that called the loader."""
+    for note in table.notes:
+        warnings.warn(note, stacklevel=3)
 
 
 def load_recording(path: PathLike, rig: Rig, *, rate: float | None = None) -> Recording:
-    """Read a recording in any format (see docs/files.md). `rate` (Hz) gives the times, in place of a column."""
-    whole = Part.joined(list(RecordingReader(path, rig, rate).parts()))
-    return Recording(whole.times, whole.readings)
+    """Read a recording in any format (see docs/files.md). `rate` (Hz) gives the times, in place of a column.
+
+    What had to be guessed or left out is given as a `UserWarning`.
+    """
+    reader = RecordingReader(path, rig, rate)
+    times, readings, done = [], np.empty((0, rig.channels)), 0
+    # Each part is copied while it is in the cache, into room for as many frames as the file seems to hold.
+    for part in reader.parts():
+        if (end := done + len(part.rows)) > len(readings):
+            room = end if part.progress >= 1 else int(end * min(1.05 / part.progress, 256))
+            readings, earlier = np.empty((room, rig.channels)), readings[:done]
+            readings[:done] = earlier
+        readings[done:end], done = part.readings, end
+        times.append(part.times)
+    warn_of(reader.table)
+    return Recording(np.concatenate(times), readings[:done])

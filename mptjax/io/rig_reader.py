@@ -1,5 +1,6 @@
 """Reading a rig file: TOML, in the units that it names."""
 
+import difflib
 import re
 import tomllib
 from typing import Any
@@ -12,6 +13,7 @@ from mptjax._core.errors import InputError, about
 from mptjax.io import rig_schema as schema
 from mptjax.io import units
 from mptjax.io.atomic import PathLike, existing
+from mptjax.io.lines import encoding_of
 from mptjax.rig.conventions import FileConventions
 from mptjax.rig.mount import Mount, Plane
 from mptjax.rig.noise import Noise
@@ -23,6 +25,10 @@ from mptjax.sources.source import Source
 
 MAX_BYTES = 4_000_000
 
+_KEYS = [key for table in schema.Table.__subclasses__() for key in table.__struct_fields__ if key != "name"]
+_SETTING = re.compile(r"""(?P<key>[\w.]+)(?:\]+|[\s:-]*(?P<value>["'].*|(?<=[\s:])\S+))""")
+"""A key and one value with no equals sign, or a table's name that has lost its opening bracket."""
+
 
 def load_rig(path: PathLike) -> Rig:
     """Read a rig file. The result is in SI units."""
@@ -30,15 +36,15 @@ def load_rig(path: PathLike) -> Rig:
     with about(source):
         if source.stat().st_size > MAX_BYTES:
             raise InputError(f"a rig file may hold {MAX_BYTES // 10**6} MB at most; is this a recording?")
+        content = source.read_bytes()
+        text = "\n".join(re.split(r"\r\n?", content.decode(encoding_of(content), "replace"))).removeprefix("\ufeff")
         try:
-            table = _lower_keys(tomllib.loads(_with_points(_without_title(source.read_text("utf-8-sig")))))
+            table = _lower_keys(tomllib.loads(_with_points(_without_title(text))))
             if table.get("format", schema.FORMAT) != schema.FORMAT:
                 raise InputError(
                     f"format is {table['format']!r}, but this version of mptjax reads format {schema.FORMAT}"
                 )
             return _to_rig(msgspec.convert(table, schema.RigFile))
-        except UnicodeDecodeError as error:
-            raise InputError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not valid TOML: {error}") from None
         except msgspec.ValidationError as error:
@@ -48,7 +54,14 @@ def load_rig(path: PathLike) -> Rig:
 def _without_title(text: str) -> str:
     """Lines of plain words above the first key made blank, which keeps the line numbers."""
     title = re.match(r"(?:[^=\[\n]*\n){0,20}+(?=[^\n]*[=\[])", text)
-    return text if title is None else "\n" * title[0].count("\n") + text[title.end() :]
+    if title is None:
+        return text
+    for number, line in enumerate(title[0].split("\n"), 1):
+        setting = _SETTING.fullmatch(line.partition("#")[0].strip()[:200])
+        if setting and (keys := difflib.get_close_matches(setting["key"].lower().partition(".")[0], _KEYS, 1, 0.8)):
+            example = f"[{keys[0]}]" if setting["value"] is None else f"{setting['key']} = {setting['value']}"
+            raise InputError(f"line {number}: expected {example}, found {line.strip()[:60]!r}; a title begins with #")
+    return "\n" * title[0].count("\n") + text[title.end() :]
 
 
 def _with_points(text: str) -> str:
@@ -107,6 +120,8 @@ def _to_rig(file: schema.RigFile) -> Rig:
     field = units.factor(file.field_unit, units.FIELD, "field_unit")
     if file.recording.time_unit is not None:
         units.factor(file.recording.time_unit, units.TIME, "recording, time_unit")
+    if file.recording.reference is not None and len(file.recording.reference) not in (3, 6):
+        raise InputError("recording, reference: give three columns for the position, or six with the direction")
     names = [sensor.name or f"s{number}" for number, sensor in enumerate(file.sensor, 1)]
     for name, sensor in zip(names, file.sensor, strict=True):
         with about(f"sensor {name}"):

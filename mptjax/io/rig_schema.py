@@ -10,6 +10,7 @@ FORMAT = 1
 Triple = tuple[float, float, float]
 Level = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+Column = str | Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Table(msgspec.Struct, forbid_unknown_fields=True):
@@ -65,8 +66,11 @@ class Magnet(Table):
 
 class Recording(Table):
     count: Positive | None = None
-    time_column: str | None = None
+    time_column: Column | None = None
     time_unit: str | None = None
+    dataset: str | None = None
+    volt: Positive | None = None
+    reference: tuple[Column, ...] | None = None
 
 
 class Sensor(Table):
@@ -77,7 +81,7 @@ class Sensor(Table):
     noise: Level | list[Level] | None = None
     range: Positive | list[Positive] = np.inf
     delay_ms: float | list[float] | None = None
-    columns: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
 
 
 class RigFile(Table):

@@ -1,6 +1,7 @@
 """Saving recordings and tracks."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ from mptjax._core.errors import InputError
 from mptjax._core.version import VERSION
 from mptjax.io import units
 from mptjax.io.atomic import PathLike
+from mptjax.io.columns import as_number
+from mptjax.io.details import Overall, detail_columns
+from mptjax.io.limits import check_width
 from mptjax.io.rig_writer import rig_text
-from mptjax.io.writer import check_format, table_writer
+from mptjax.io.writer import check_format, is_binary, table_writer
 from mptjax.results import COLUMNS, Poses
 from mptjax.rig.rig import Rig, checked_readings
 
@@ -28,8 +32,9 @@ def save_track(track: Poses, path: PathLike, *, rig: Rig | None = None, times: A
     if track.status.ndim != 1:
         raise InputError(f"a track file holds one recording, but the frames have shape {track.status.shape}")
     columns = {"t_s": np.full(track.status.shape, np.nan) if times is None else np.asarray(times, float)}
-    with table_writer(path, lambda: track_metadata(rig)) as write:
-        write(columns | track.columns())
+    (overall := Overall()).add(track)
+    with table_writer(path, lambda: track_metadata(rig) | {"result": overall.text()}) as write:
+        write(columns | track.columns() | (detail_columns(track) if is_binary(path) else {}))
 
 
 def save_poses(path: PathLike, times: Any, **vectors: Any) -> None:
@@ -48,16 +53,24 @@ def save_recording(path: PathLike, rig: Rig, times: Any, readings: Any) -> None:
         )
     columns = {"times": times, "readings": readings}
     if check_format(path) not in (".npz", ".h5", ".hdf5"):
-        columns = _as_table(rig, times, readings)
+        columns = _as_table(Path(path), rig, times, readings)
     with table_writer(path, lambda: {"rig": rig_text(rig)}) as write:
         write(columns)
 
 
-def _as_table(rig: Rig, times: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
-    style, names = rig.conventions, np.array(rig.channel_names, object)
+def _as_table(path: Path, rig: Rig, times: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns under the names, and in the places, where the rig looks for them."""
+    style, wanted = rig.conventions, np.array(rig.channel_names, object)
     for sensor, given in style.columns:
-        names[rig.sensor_of_channel == rig.names.index(sensor)] = given
+        wanted[rig.sensor_of_channel == rig.names.index(sensor)] = given
     clock = style.time_column or "t_s"
-    tick = units.factor(units.split_unit(clock)[1] or style.time_unit or "s", units.TIME, "time_column")
-    step = units.FIELD[style.field_unit] * (style.count or 1)
-    return {clock: times / tick} | {name: values / step for name, values in zip(names, readings.T, strict=True)}
+    unit = "s" if as_number(clock) else units.split_unit(str(clock))[1] or style.time_unit or "s"
+    tick = units.factor(unit, units.TIME, "time_column")
+    step = units.FIELD[style.field_unit] * (style.count or style.volt or 1)
+    entries = [(clock, "t_s", times / tick), *zip(wanted, rig.channel_names, readings.T / step, strict=True)]
+    placed = {as_number(given): (name, values) for given, name, values in entries if as_number(given)}
+    rest = [(str(given), values) for given, _, values in entries if not as_number(given)]
+    check_width(path, last := max((number or 0 for number in placed), default=0))
+    spare = np.zeros(len(times))
+    ordered = [placed.get(n) or (rest.pop(0) if rest else (f"unused {n}", spare)) for n in range(1, last + 1)]
+    return dict(ordered + rest)

@@ -1,132 +1,169 @@
 """Text tables. pyarrow parses each block; only a block that it cannot take is tidied line by line."""
 
-import codecs
+import collections
 import csv
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from mptjax._core.errors import InputError
-from mptjax._runtime.threads import read_ahead
-from mptjax.io.dialect import Dialect, is_comment, sniff
-from mptjax.io.table import Batch, Table
+from mptjax._runtime.threads import cores
+from mptjax.io import labview
+from mptjax.io.dialect import Dialect, is_comment, sniff, stated_units
+from mptjax.io.labels import label
+from mptjax.io.limits import MAX_LINE_BYTES
+from mptjax.io.lines import Blocks
+from mptjax.io.table import Batch, Table, Values, reading
+from mptjax.io.triples import with_triples
 
-BLOCK_BYTES = 1 << 23
-MAX_LINE_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 20
+"""A block and its numbers stay in the processor's cache."""
+SAMPLE_BYTES = 1 << 15
+
+_Parsed = tuple[dict[int, Values], np.ndarray | None]
 
 
-def open_text(path: Path) -> Table:
-    """A CSV, TSV or white-space table in UTF-8."""
-    try:
-        dialect = sniff(path, _decoded(path, next(_blocks(path, 2 * MAX_LINE_BYTES)), 1))
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table: {error}") from None
+def open_text(path: Path, blocks: Blocks) -> Table:
+    """A CSV, TSV, white-space or LabVIEW table."""
+    head = b"".join(block for block, _ in itertools.islice(blocks(MAX_LINE_BYTES), 2))
+    if head.startswith(labview.SIGNATURE):
+        header = labview.read_header(path, head)
+        return labview.timed(_table(path, blocks, header.dialect, header.attributes), header)
+    with reading(path, "text"):
+        dialect = sniff(path, head)
+    return with_triples(_table(path, blocks, dialect, stated_units(head, dialect.first)), dialect.triples)
 
-    def batches(numbers: Sequence[int], others: Sequence[int]) -> Iterator[Batch]:
-        def parse(block: bytes, line: int, lines: int, progress: float) -> Batch:
-            if (columns := _parse_clean(block, lines, dialect, numbers, others)) is not None:
-                return Batch(columns, line + np.arange(lines), progress)
-            columns, rows = _parse_untidy(table, block, line, dialect, [*numbers, *others])
-            return Batch(columns, rows, progress)
 
-        # Reading, parsing and the caller's work each get a thread.
-        ahead = read_ahead if path.stat().st_size > BLOCK_BYTES else iter
-        return ahead(itertools.starmap(parse, ahead(_data_blocks(path, dialect.first))))
+def _table(path: Path, blocks: Blocks, dialect: Dialect, attributes: dict[str, Any]) -> Table:
+    def read(numbers: Sequence[int], others: Sequence[int], sample: bool) -> Iterator[Batch]:
+        parse = _clean_parser(dialect, numbers, others, [i for i in table.timed if i in dialect.numeric])
+        data = _data_blocks(blocks(SAMPLE_BYTES if sample else BLOCK_BYTES), dialect.first)
+        line = dialect.first
+        for (block, progress), (lines, parsed) in (_in_turn if sample else _on_every_core)(parse, data):
+            if parsed is None:
+                yield Batch(*_parse_untidy(table, block, line, dialect, [*numbers, *others]), progress)
+            else:
+                yield Batch(parsed[0], np.arange(line, line + lines), progress, parsed[1])
+            line += lines
 
-    table = Table(path, dialect.names, batches, dialect.decimal, header_row=dialect.header)
+    width = len(dialect.names)
+    labels = [label(name, {}, [attributes], (i, width)) for i, name in enumerate(dialect.names)]
+    table = Table(path, dialect.names, read, labels, dialect.decimal, header_row=dialect.header)
     return table
 
 
-def _data_blocks(path: Path, first: int) -> Iterator[tuple[bytes, int, int, float]]:
-    """The blocks from line `first` on, each with its first line, its count of lines and the share of the file read."""
-    line, done, size = 1, 0, path.stat().st_size
-    for block in _blocks(path, BLOCK_BYTES):
-        done, start = done + len(block), 0
+def _data_blocks(blocks: Iterator[tuple[bytes, float]], first: int) -> Iterator[tuple[bytes, float]]:
+    """The blocks from line `first` on."""
+    line = 1
+    for block, progress in blocks:
+        start = 0
         while line < first and start < len(block):
             start, line = block.find(b"\n", start) + 1 or len(block), line + 1
         if block := block[start:]:
-            lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-            yield block, line, lines, done / size
-            line += lines
+            yield block, progress
 
 
-def _blocks(path: Path, size: int) -> Iterator[bytes]:
-    """Whole lines. A last line with no ending comes alone, since it may have been cut short."""
-    with path.open("rb") as file:
-        rest = b""
-        file.seek(3 * (file.read(3) == codecs.BOM_UTF8))
-        while block := file.read(size):
-            if b"\n" not in block:
-                rest, block = b"", (rest + block).replace(b"\r", b"\n")
-            if end := block.rfind(b"\n") + 1:
-                yield rest + memoryview(block)[:end]
-            if len(rest := block[end:]) > MAX_LINE_BYTES:
-                raise InputError(f"{path}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-        yield rest
+def _in_turn(parse: Callable[[bytes], Any], blocks: Iterator[tuple[bytes, float]]) -> Iterator[Any]:
+    return ((item, parse(item[0])) for item in blocks)
 
 
-def _decoded(path: Path, block: bytes, line: int) -> str:
-    try:
-        return block.decode()
-    except UnicodeDecodeError as error:
-        row = line + block.count(b"\n", 0, error.start)
-        raise InputError(f"{path}, row {row}: this is not UTF-8 text; save the table as UTF-8") from None
+def _on_every_core(parse: Callable[[bytes], Any], blocks: Iterator[tuple[bytes, float]]) -> Iterator[Any]:
+    """Each block with its `parse`, in order. The threads keep a few blocks ahead of the caller."""
+    if len(start := list(itertools.islice(blocks, 2))) < 2:
+        yield from _in_turn(parse, iter(start))
+        return
+    with ThreadPoolExecutor(threads := min(cores(), 16)) as pool:
+        waiting: collections.deque[Any] = collections.deque()
+        for item in itertools.chain(start, blocks):
+            waiting.append((item, pool.submit(parse, item[0])))
+            if len(waiting) > 2 * threads:
+                item, parsed = waiting.popleft()
+                yield item, parsed.result()
+        yield from ((item, parsed.result()) for item, parsed in waiting)
 
 
-def _parse_clean(
-    block: bytes, lines: int, dialect: Dialect, numbers: Sequence[int], others: Sequence[int]
-) -> dict[int, pa.ChunkedArray] | None:
-    """The columns, if each of the block's `lines` is a plain row of numbers."""
-    if not block.endswith(b"\n") or b"#" in block or b"%" in block:
-        return None
-    if dialect.separator == " ":
-        block = b"\n".join(b" ".join(row.split()) for row in block.split(b"\n"))
-    types = {str(i): pa.float64() for i in numbers} | {str(i): pa.string() for i in others}
-    try:
-        parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(i) for i in range(len(dialect.names))], block_size=2 * MAX_LINE_BYTES
-            ),
-            pyarrow.csv.ParseOptions(delimiter=dialect.separator),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = {int(name): parsed[name] for name in types}
-    may_hold_empty_rows = numbers and all(columns[i].null_count for i in numbers)
-    return None if may_hold_empty_rows or len(parsed) != lines else columns
+def _clean_parser(
+    dialect: Dialect, numbers: Sequence[int], others: Sequence[int], numeric: Sequence[int]
+) -> Callable[[bytes], tuple[int, _Parsed | None]]:
+    """Gives a block's count of lines and, if each is a plain row, its columns. Some `others` are `numeric` too."""
+    types = {str(i): pa.float64() for i in numbers}
+    types |= {str(i): pa.float64() if i in numeric else pa.string() for i in others if i not in numbers}
+    names = [str(i) for i in range(len(dialect.names))]
+    options = (
+        pyarrow.csv.ReadOptions(column_names=names, block_size=4 * (BLOCK_BYTES + MAX_LINE_BYTES), use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=dialect.separator),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
+        ),
+    )
+
+    def parse(block: bytes) -> tuple[int, _Parsed | None]:
+        lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if not block.endswith(b"\n") or b"#" in block or b"%" in block:
+            return lines, None
+        if dialect.separator == " ":
+            block = b"\n".join(b" ".join(row.split()) for row in block.split(b"\n"))
+        try:
+            (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options).combine_chunks().to_batches()
+        except ValueError:  # pyarrow's, or no rows
+            return lines, None
+        if len(parsed) != lines:
+            return lines, None
+        columns = {i: parsed[str(i)] for i in others}
+        if not numbers:
+            is_plain = not any(row in block for row in _bare_rows(dialect, others))
+            return lines, (columns, None) if is_plain else None
+        matrix = parsed.select(range(len(numbers))).to_tensor(null_to_nan=True).to_numpy()
+        if parsed.column(0).null_count and np.isnan(matrix).all(1).any():  # there may be empty rows
+            return lines, None
+        return lines, (columns | dict(zip(numbers, matrix.T, strict=True)), matrix)
+
+    return parse
+
+
+def _bare_rows(dialect: Dialect, columns: Sequence[int]) -> list[bytes]:
+    """Parts of rows that parse as text but are no frames: an empty row, and the header again."""
+    header = [dialect.names[i].partition(" [")[0] for i in columns[:1] if dialect.names[i]]
+    return [text.encode() for text in (dialect.separator * (len(dialect.names) - 1), *header)]
 
 
 def _parse_untidy(
     table: Table, block: bytes, line: int, dialect: Dialect, wanted: Sequence[int]
-) -> tuple[dict[int, pa.Array], np.ndarray]:
+) -> tuple[dict[int, Values], np.ndarray]:
     kept, rows, width, needed = [], [], len(dialect.names), max(wanted) + 1
-    lines = _decoded(table.path, block, line).replace("\0", "").split("\n")
+    lines = block.decode(errors="replace").replace("\0", "").split("\n")
     for row, text in enumerate(lines, line):
-        cells = dialect.split(text)
+        if not text or (dialect.segments and labview.is_header(text, dialect.separator)):
+            continue
+        try:
+            cells = dialect.split(text)
+        except csv.Error as error:
+            raise InputError(f"{table.place(row=row)}: not a readable row: {error}") from None
         if not any(cells) or is_comment(text):
-            if len(cells) > 1 and not any(cells) and not table.timed:
+            if len(cells) > 1 and not any(cells) and not table.timed and not dialect.segments:
                 table.note(f"{table.place(row=row)}: an empty row; with no times to tell, it counts as a missing frame")
             else:
                 continue
         if cells[:needed] == dialect.names[:needed] and any(cells):
             continue
-        if any(cells[width:]):
+        if any(cells[width:]) and not dialect.segments:
             raise InputError(f"{table.place(row=row)}: it has {len(cells)} values, but the table has {width} columns")
-        unfinished = len(lines) == 1 and len(cells) == needed and cells[-1].rstrip("eE+-") != cells[-1]
-        if len(cells) < needed or unfinished:
+        if len(cells) < needed or (len(lines) == 1 and len(cells) == needed and _is_unfinished(cells[-1])):
             if not any(cells[1:]) and not cells[0][:1].isdigit():
                 table.note(f"{table.place(row=row)}: skipped, as text and not data")
                 continue
             table.note(f"{table.place(row=row)}: the line is cut short, so its readings are left out")
-            cells = [cells[0] if len(cells) > 1 and table.timed == (0,) else ""] + [""] * width
+            cells = [cell if i in table.timed else "" for i, cell in enumerate(cells[:-1])] + [""] * width
         kept.append([cells[i] for i in wanted])
         rows.append(row)
     return {i: pa.array([cells[k] for cells in kept], pa.string()) for k, i in enumerate(wanted)}, np.array(rows, int)
+
+
+def _is_unfinished(cell: str) -> bool:
+    return cell.rstrip("eE+-") != cell or (cell[:1] in ("(", "[") and cell[-1] not in ")]")

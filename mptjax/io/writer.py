@@ -13,7 +13,7 @@ import pyarrow as pa
 from mptjax._core.errors import InputError
 from mptjax._runtime.threads import cores, in_parallel
 from mptjax.io.atomic import PathLike, atomically
-from mptjax.io.binary import METADATA_PREFIX
+from mptjax.io.table import METADATA_PREFIX
 from mptjax.results import STATUS_NAMES
 
 TEXT_VALUES = 1 << 18
@@ -83,11 +83,16 @@ def _parquet(path: Path, metadata: Metadata) -> Iterator[Write]:
         def write(columns: Columns) -> None:
             table = _arrow(columns).replace_schema_metadata(texts)
             if not opened:
-                # Measured values never repeat, so a dictionary of them would only cost time.
-                opened.append(stack.enter_context(pq.ParquetWriter(path, table.schema, use_dictionary=["status"])))
+                # Measured values never repeat, so a dictionary of them would only cost time. No one filters by a
+                # covariance, which is most of a track.
+                usual = [name for name in columns if not name.startswith("cov_")]
+                packing = dict.fromkeys(usual, "snappy")
+                options = {"use_dictionary": ["status"], "write_statistics": usual, "compression": packing}
+                opened.append(stack.enter_context(pq.ParquetWriter(path, table.schema, **options)))
             opened[0].write_table(table)
 
         yield write
+        opened[0].add_key_value_metadata({key: text for key, text in metadata().items() if key not in texts})
 
 
 @contextlib.contextmanager
@@ -103,8 +108,7 @@ def _npz(path: Path, metadata: Metadata) -> Iterator[Write]:
 def _hdf5(path: Path, metadata: Metadata) -> Iterator[Write]:
     import h5py
 
-    with h5py.File(path, "w", track_order=True) as file:
-        file.attrs.update(metadata())
+    with h5py.File(path, "w", track_order=True, locking=False) as file:  # `atomically` holds the lock
 
         def write(columns: Columns) -> None:
             for name, values in _with_status_text(columns, f"S{len(STATUS_NAMES[-1])}").items():
@@ -122,6 +126,7 @@ def _hdf5(path: Path, metadata: Metadata) -> Iterator[Write]:
                 file[name][-len(values) :] = values
 
         yield write
+        file.attrs.update(metadata())
 
 
 WRITERS: dict[str, Writer] = {
@@ -141,13 +146,25 @@ def check_format(path: PathLike) -> str:
     return suffix
 
 
+def is_binary(path: PathLike) -> bool:
+    """Whether a table of this name has room for metadata."""
+    return check_format(path) not in (".csv", ".tsv")
+
+
 @contextlib.contextmanager
-def table_writer(path: PathLike, metadata: Metadata) -> Iterator[Write]:
-    """A function that appends columns. The file appears when the block ends. Text never asks for its `metadata`."""
+def table_writer(
+    path: PathLike, metadata: Metadata, whole: Callable[[Path], None] = lambda partial: None
+) -> Iterator[Write]:
+    """A function that appends columns. The file appears when the block ends, and `whole` sees it just before.
+
+    `metadata` may gain keys until then. Text never asks for it.
+    """
     writer = WRITERS[check_format(path)]
 
     def prefixed() -> dict[str, str]:
         return {METADATA_PREFIX + key: text for key, text in metadata().items()}
 
-    with atomically(path) as partial, writer(partial, prefixed) as write:
-        yield write
+    with atomically(path) as partial:
+        with writer(partial, prefixed) as write:
+            yield write
+        whole(partial)

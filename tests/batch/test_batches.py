@@ -1,3 +1,5 @@
+import dataclasses
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +12,7 @@ import pytest
 
 import mptjax as mpt
 from benchmarks.common import rms
+from mptjax.batch import files, ledger, stream
 from mptjax.pipelines import chunks
 from mptjax.smooth.tiling import STRIDE
 from tests.support import CUBE, ROOT, simulated
@@ -79,6 +82,47 @@ def test_a_long_array_gets_the_track_of_its_file(folder, short_chunks):
     batch = mpt.track(rig, np.stack([truth.readings, readings]), truth.times)
     assert batch.velocity.shape == (2, 30_000, 3) and batch.unfitted_background.shape == (2,)
     assert abs((batch.position[1] - whole.position) / whole.position_error).max() < 0.01
+
+
+@pytest.mark.parametrize("kind", ["parquet", "npz", "h5"])
+def test_a_file_written_in_chunks_keeps_the_whole_result(folder, short_chunks, monkeypatch, kind):
+    rig, truth, finding = CUBE.replace(noise=None), simulated("cube", 30_000), mpt.Finding("hum", "50 Hz")
+    readings = truth.readings + np.maximum(truth.times - 22, 0)[:, None].astype("f") * 2e-7
+    readings[:, 4] = 0
+    mpt.save_recording("drift.npz", rig, truth.times, readings)
+    short_chunks()
+    monkeypatch.setattr(stream, "track", lambda *given: dataclasses.replace(mpt.track(*given), findings=(finding,)))
+    mpt.track_file("drift.npz", rig, f"track.{kind}")
+    found, whole = mpt.load_track(f"track.{kind}"), mpt.track(rig, readings, truth.times)
+    assert found.faults == whole.faults != () and found.findings == (finding,) and not found.unfitted_background
+    np.testing.assert_allclose(found.noise.absolute, whole.noise.absolute, rtol=1e-6)
+    for name in ("covariance", "background", "dof"):
+        expected = getattr(whole, name)
+        np.testing.assert_allclose(getattr(found, name), expected, rtol=1e-3, atol=1e-6 * np.nanmedian(abs(expected)))
+
+
+def test_the_ledger_has_the_workers_version_and_its_own_output(folder, monkeypatch):
+    def state():
+        return mpt.track_files(["a/run.csv"], CUBE, "out", mpt.Settings("fit"))[0].state
+
+    def on_a_newer_worker(job):
+        with monkeypatch.context() as worker:
+            worker.setattr(ledger, "VERSION", "99")
+            return attempt(job)
+
+    def overtaken(*job):
+        done = stream.tracked(*job)
+        mpt.track_file("b/run.csv", CUBE, job[2], mpt.Settings("fit"))
+        return done
+
+    attempt = files._attempt
+    for name, replacement, version in (("_attempt", on_a_newer_worker, "99"), ("tracked", overtaken, ledger.VERSION)):
+        with monkeypatch.context() as patch:
+            patch.setattr(files, name, replacement)
+            assert state() == "tracked"
+        assert json.loads((folder / "out/.run-track.csv.json").read_text())["version"] == version
+        assert [state(), state()] == ["tracked", "skipped"]
+        (folder / "out/run-track.csv").unlink()
 
 
 def test_a_clock_that_starts_again_and_an_absent_magnet_span_chunks(folder, short_chunks):

@@ -12,23 +12,14 @@ from mptjax.io import text
 from mptjax.io import text as text_module
 from mptjax.io.recording import RecordingReader
 from mptjax.rig.conventions import FileConventions
-from tests.support import CUBE
+from tests.io.samples import CLEAN, NO_UNIT, RIG, TABLE, TIMES, VALUES, assert_is_the_recording, noting
 
-RIG = CUBE.select([0, 1])
-TIMES, VALUES = np.arange(12) / 4, np.random.default_rng(0).normal(0, 20, (12, 6)).round(3)
-TABLE = pd.DataFrame(VALUES, columns=RIG.channel_names).assign(t_s=TIMES)[["t_s", *RIG.channel_names]]
-CLEAN = TABLE.to_csv(index=False)
 HEAD, BODY = CLEAN.split("\n", 1)
 
 
 def load(tmp_path, content, rig=RIG, **options):
     (tmp_path / "run.csv").write_bytes(content.encode())
     return mpt.load_recording(tmp_path / "run.csv", rig, **options)
-
-
-def assert_is_the_recording(found, start=0):
-    np.testing.assert_allclose(found.times - start, TIMES, atol=1e-6)
-    np.testing.assert_allclose(found.readings, 1e-6 * VALUES, rtol=1e-12)
 
 
 def with_times(name, values):
@@ -79,7 +70,8 @@ for unit, size in {"[mT]": 1e3, "(nT)": 1e-3, "_G": 1e2, " / mG": 0.1, " [Tesla]
 @pytest.mark.parametrize("block", [100, 1 << 20])
 def test_text_as_people_save_it(tmp_path, monkeypatch, name, block):
     monkeypatch.setattr(text, "BLOCK_BYTES", 1 << 20 if name == "old mac" else block)
-    assert_is_the_recording(load(tmp_path, SAVED[name]))
+    with noting(NO_UNIT if name.endswith(("no header", "sensor")) else None):
+        assert_is_the_recording(load(tmp_path, SAVED[name]))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +81,8 @@ def test_text_as_people_save_it(tmp_path, monkeypatch, name, block):
 def test_dates_and_epochs(tmp_path, style):
     stamps = pd.to_datetime(1_700_000_000 + TIMES, unit="s")
     values = stamps.as_unit(style).astype("int64") if len(style) == 2 else stamps.strftime(style)
-    assert_is_the_recording(load(tmp_path, with_times("timestamp", values)), 1_700_000_000)
+    with noting(f"read as {style}" if len(style) == 2 else None):
+        assert_is_the_recording(load(tmp_path, with_times("timestamp", values)), 1_700_000_000)
 
 
 def test_counts_and_a_mapping_from_the_rig(tmp_path):
@@ -103,7 +96,8 @@ def test_counts_and_a_mapping_from_the_rig(tmp_path):
 
 @pytest.mark.parametrize("cut", [8, 20, 40])
 def test_a_last_line_cut_short_costs_only_that_frame(tmp_path, cut):
-    found = load(tmp_path, CLEAN[:-cut])
+    with noting("row 13: the line is cut short"):
+        found = load(tmp_path, CLEAN[:-cut])
     np.testing.assert_allclose(found.readings[:11], 1e-6 * VALUES[:11])
     assert np.isnan(found.readings[11, -1]) and len(found.times) == 12
 
@@ -157,7 +151,8 @@ BINARY = {
 @pytest.mark.parametrize("name", BINARY)
 def test_other_formats_and_damaged_files(tmp_path, name):
     BINARY[name](path := tmp_path / name)
-    assert_is_the_recording(mpt.load_recording(path, RIG))
+    with noting(NO_UNIT if name == "across.mat" else None):
+        assert_is_the_recording(mpt.load_recording(path, RIG))
     path.write_bytes(path.read_bytes()[:30])
     with pytest.raises(mpt.InputError, match=name):
         mpt.load_recording(path, RIG)

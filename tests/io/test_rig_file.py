@@ -102,3 +102,17 @@ def test_a_file_past_a_limit_is_refused_by_name(tmp_path, text, message):
     (tmp_path / "big.toml").write_text('length_unit = "m"\nfield_unit = "T"\n' + text)
     with pytest.raises(mpt.InputError, match=rf"big\.toml: .*{message}"):
         mpt.load_rig(tmp_path / "big.toml")
+
+
+@pytest.mark.parametrize("line", ['background: "none"', "Background none", "backgroud: none", "volume]"])
+def test_a_mistyped_first_line_is_no_title(tmp_path, line):
+    rest = FULL.replace('background = "constant"\n', "")
+    with pytest.raises(mpt.InputError, match=r"rig\.toml: line 2: expected"):
+        load(tmp_path, f"Rig: bed A\n{line}\n{rest}")
+    assert load(tmp_path, f"Rig: bed A\nDate: 2024-03-01\nSensor array 2\n# {line}\n{rest}").background == "auto"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_from_windows(tmp_path, encoding):
+    (tmp_path / "saved.toml").write_text(FULL.replace('"uT"', '"µT"'), encoding, newline="\r\n")
+    chex.assert_trees_all_equal(mpt.load_rig(tmp_path / "saved.toml"), load(tmp_path, FULL))

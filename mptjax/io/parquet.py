@@ -1,0 +1,55 @@
+"""Parquet files as tables."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mptjax.io.labels import attributes, label
+from mptjax.io.limits import check_width
+from mptjax.io.table import BATCH_VALUES, METADATA_PREFIX, SAMPLE_ROWS, Batch, Table, reading
+from mptjax.io.triples import with_triples
+
+
+def open_parquet(path: Path) -> Table:
+    with reading(path, "Parquet"), pq.ParquetFile(path) as file:
+        check_width(path, file.metadata.num_columns)
+        schema, texts = file.schema_arrow, _texts(file.metadata.metadata)
+        shared = _shared_attributes(texts)
+    names = schema.names
+
+    def read(numbers: Sequence[int], others: Sequence[int], sample: bool) -> Iterator[Batch]:
+        wanted, done = [*numbers, *others], 0
+        step = SAMPLE_ROWS if sample else max(1, BATCH_VALUES // len(wanted))
+        with reading(path, "Parquet"), pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
+            for part in file.iter_batches(step, columns=[names[i] for i in wanted]):
+                rows, done = done + 1 + np.arange(len(part)), done + len(part)
+                yield Batch({i: part[names[i]] for i in wanted}, rows, done / file.metadata.num_rows)
+
+    labels = [label(f.name, attributes(_texts(f.metadata)), [shared], (i, len(names))) for i, f in enumerate(schema)]
+    own = {key.removeprefix(METADATA_PREFIX): text for key, text in texts.items() if key.startswith(METADATA_PREFIX)}
+    nested = [i for i, field in enumerate(schema) if not pa.types.is_primitive(field.type) and field.name != "status"]
+    return with_triples(Table(path, names, read, labels, metadata=own), nested)
+
+
+def _texts(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:
+    return {key.decode(errors="replace"): value.decode(errors="replace") for key, value in (metadata or {}).items()}
+
+
+def _shared_attributes(texts: dict[str, str]) -> dict[str, Any]:
+    """The file's metadata, with the `attrs` of the pandas table that it came from."""
+    found = {key: text for key, text in texts.items() if not key.lower().startswith(("arrow:", "pandas", "mptjax_"))}
+    found |= json.loads(texts.get("PANDAS_ATTRS", "{}"))
+    for key, value in list(found.items()):
+        if isinstance(value, str) and value.startswith("{") and "unit" in key.lower():
+            value = json.loads(value)
+        if isinstance(value, dict):  # such as units by column
+            del found[key]
+            found |= {f"{name} {key}": item for name, item in value.items()}
+        elif isinstance(value, list):
+            found[key] = [str(item) for item in value]
+    return attributes(found)
