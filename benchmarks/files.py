@@ -1,17 +1,26 @@
-"""`mptjax track` as a command: start-up, long files beside pyarrow's own time, peak memory, and many small files."""
+"""`mptjax track` as a command: start-up, long files beside pyarrow's own time, peak memory, and many small files.
 
+The part `reading` times `load_recording` beside pandas and, if MPTJAX_BASELINE names one, beside another checkout.
+"""
+
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import jax
+import nptdms
 import numpy as np
+import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet
+import scipy.io
 
 import mptjax as mpt
-from benchmarks.common import announce, command, header, row, seconds
+from benchmarks.common import announce, command, header, row, seconds, sphere_rig, steady
 from mptjax.io.rig_writer import in_lab_units
 
 SETUP = mpt.scenario("cube")
@@ -116,9 +125,72 @@ def long_files(folder):
         row("smooth, parquet", f"{frames:,}", *runs[-1], "", "")
 
 
+def _write_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+def _write_tdms(path, arrays):
+    with nptdms.TdmsWriter(path) as file:
+        file.write_segment([nptdms.ChannelObject("run", name, values) for name, values in arrays.items()])
+
+
+def _load_seconds(checkout, rig, paths):
+    """The best time of `load_recording` for each path, in a new process that runs this `checkout`."""
+    script = (
+        "import sys, timeit, mptjax as mpt; rig = mpt.load_rig(sys.argv[1]);"
+        "print(*(min(timeit.repeat(lambda: mpt.load_recording(p, rig), number=1, repeat=4)) for p in sys.argv[2:]))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    call = [sys.executable, "-W", "ignore", "-c", script, rig, *paths]
+    return np.array(subprocess.check_output(call, cwd=checkout, env=environment).split(), float)
+
+
+def reading(folder):
+    random = np.random.default_rng(2027)
+    header("CSV", "sensors", "frames", "`load_recording` (s)", "pandas (s)", "times as fast")
+    for sensors, frames in ((8, 10**3), (8, 10**5), (2, 10**6), (8, 10**6), (128, 30_000)):
+        rig, path = in_lab_units(sphere_rig(sensors)), folder / "run.csv"
+        readings = random.normal(0, 30, (frames, rig.channels))
+        for name, values in (("float32", readings.astype(np.float32)), ("three decimals", readings.round(3))):
+            table = pd.DataFrame(values, columns=rig.channel_names)
+            pyarrow.csv.write_csv(pyarrow.table({"t_s": np.arange(frames) / 1e3} | dict(table)), path)
+            ours, theirs = steady(lambda p=path, r=rig: mpt.load_recording(p, r), lambda p=path: pd.read_csv(p))
+            row(name, sensors, f"{frames:,}", ours, theirs, theirs / ours)
+
+    frames = 500_000
+    times, readings = np.arange(frames) / 1e3, random.normal(0, 30, (frames, RIG.channels)).round(3)
+    table = pd.DataFrame(readings, columns=RIG.channel_names).assign(t_s=times)
+    columns, matrix = {name: table[name].to_numpy() for name in table}, {"t_s": times, "B": readings}
+    dated = table.drop(columns="t_s").assign(time=pd.to_datetime(1.7e9 + times, unit="s").round("us"))
+    writers = {
+        "numbers.csv": lambda path: table.to_csv(path, index=False),
+        "dates.csv": lambda path: dated.to_csv(path, index=False),
+        "spaces.txt": lambda path: table.to_csv(path, index=False, sep=" "),
+        "columns.parquet": table.to_parquet,
+        "matrix.npz": lambda path: np.savez(path, **matrix),
+        "columns.npz": lambda path: np.savez(path, **columns),
+        "matrix.h5": lambda path: _write_hdf5(path, matrix),
+        "across.h5": lambda path: _write_hdf5(path, matrix | {"B": readings.T}),
+        "columns.h5": lambda path: _write_hdf5(path, columns),
+        "records.h5": lambda path: _write_hdf5(path, {"run": table.to_records(index=False)}),
+        "matrix.mat": lambda path: scipy.io.savemat(path, matrix),
+        "columns.mat": lambda path: scipy.io.savemat(path, columns),
+        "columns.tdms": lambda path: _write_tdms(path, columns),
+    }
+    for name, write in writers.items():
+        write(folder / name)
+    checkouts = [Path(__file__).parents[1], *filter(None, [os.environ.get("MPTJAX_BASELINE")])]
+    paths = [folder / name for name in writers]
+    best = np.min([[_load_seconds(c, folder / "rig.toml", paths) for c in checkouts] for _ in range(2)], 0)
+    header(f"{frames:,} frames of eight sensors", "time (s)", *["baseline (s)", "times as fast"] * len(checkouts[1:]))
+    for name, (ours, *others) in zip(writers, best.T, strict=True):
+        row(name, ours, *others, *(other / ours for other in others))
+
+
 if __name__ == "__main__":
     announce()
     with tempfile.TemporaryDirectory() as name:
         mpt.save_rig(RIG, Path(name) / "rig.toml")
-        for part in sys.argv[1:] or ("start_up", "many_files", "agreement", "long_files"):
+        for part in sys.argv[1:] or ("start_up", "many_files", "agreement", "long_files", "reading"):
             globals()[part](Path(name))

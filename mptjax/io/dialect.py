@@ -18,9 +18,10 @@ from mptjax.io.units import is_unit
 
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
-_DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?")
+_DECIMAL = r"\n[-+−]?\d*[{}]\d+([eE][-+]?\d+)?\n"
 _FIVE_NUMBERS = re.compile(r"(\D*+\d++){5}")
 _PLAIN = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
+_PLAIN_ROW = re.compile(r"(?:-?\d[\d.,]*+(?:e[-+]?\d++)?+(?:\n(?!$)|$))++")
 _STATED_UNIT = re.compile(r"[\W_]*((?:field|time)?[ _]?units?)\W*?[:=,;\t]\s*(.*)", re.IGNORECASE)
 _LINES, _NUMERIC_LINES = 300, 24
 """How far into a file to look: past any likely title, but no further than enough rows of numbers."""
@@ -61,6 +62,8 @@ def is_comment(text: str) -> bool:
 
 
 def _count_numbers(cells: list[str]) -> int:
+    if _PLAIN_ROW.fullmatch("\n".join(cells)):  # one match is quicker than one for each cell
+        return len(cells)
     return sum(1 for cell in cells if (len(cell) < 50 and _NUMBER.fullmatch(cell)) or is_triple(cell))
 
 
@@ -119,8 +122,8 @@ def sniff(path: Path, head: bytes) -> Dialect:
     widths = Counter(len(cells) for _, cells in data)
     width = max(widths, key=lambda size: (widths[size], size))
     first = next(n for n, cells in data if len(cells) >= width - 1)
-    cells = [cell for _, row in data for cell in row if ":" not in cell]
-    commas, points = (any(mark in cell and _DECIMAL.fullmatch(cell) for cell in cells) for mark in ",.")
+    cells = "\n".join(["", *("\n".join(row) for _, row in data), ""])
+    commas, points = (mark in cells and re.search(_DECIMAL.format(mark), cells) is not None for mark in ",.")
     if commas and points:
         n, cell = next((n, cell) for n, row in data for cell in row if "," in cell)
         raise InputError(

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from mptjax.rig.rig import Rig, check_rig
 
 RATE_TOLERANCE = 0.02
 """A `rate` this far from the time column's is noted. Every velocity is off by as much."""
-_TILE_VALUES = 1 << 17
+_TILE_VALUES = 1 << 16
 
 
 class Recording(NamedTuple):
@@ -127,12 +127,12 @@ class RecordingReader:
                 f"--rate {self.rate:g}. The rate is used, so velocities are {self.rate / own:.3g} times the column's"
             )
 
-    def parts(self) -> Iterator[Part]:
-        """The frames in file order."""
+    def parts(self, room: Callable[[Batch], np.ndarray] | None = None) -> Iterator[Part]:
+        """The frames in file order. `room` may give the array for each batch's readings."""
         others = [] if self.clock is None else self.clock.columns
         batches = self.table.batches(self.columns, others + ([self.long_form.id_column] if self.long_form else []))
-        done = 0
-        for part in map(self._part, batches) if self.long_form is None else self._gathered(self.long_form, batches):
+        parts, done = (self._part(batch, room) for batch in batches), 0
+        for part in parts if self.long_form is None else self._gathered(self.long_form, batches):
             if self.rate is not None:
                 part = part._replace(times=(done + np.arange(len(part.rows))) / self.rate)
             done += len(part.rows)
@@ -140,8 +140,8 @@ class RecordingReader:
         if not done:
             raise InputError(f"{self.table.path}: it holds no frames")
 
-    def _part(self, batch: Batch) -> Part:
-        readings = np.empty((len(batch.rows), len(self.columns)), self.dtype)
+    def _part(self, batch: Batch, room: Callable[[Batch], np.ndarray] | None = None) -> Part:
+        readings = room(batch) if room else np.empty((len(batch.rows), len(self.columns)), self.dtype)
         labels = [self.table.labels[column] for column in self.columns]
         with np.errstate(over="ignore", invalid="ignore"):
             if batch.matrix is not None and not any(label.packing or label.field_packing for label in labels):
@@ -179,14 +179,20 @@ def load_recording(path: PathLike, rig: Rig, *, rate: float | None = None) -> Re
     What had to be guessed or left out is given as a `UserWarning`.
     """
     reader = RecordingReader(path, rig, rate)
-    times, readings, done = [], np.empty((0, rig.channels)), 0
-    # Each part is copied while it is in the cache, into room for as many frames as the file seems to hold.
-    for part in reader.parts():
-        if (end := done + len(part.rows)) > len(readings):
-            room = end if part.progress >= 1 else int(end * min(1.05 / part.progress, 256))
-            readings, earlier = np.empty((room, rig.channels)), readings[:done]
+    readings, done = np.empty((0, rig.channels)), 0
+
+    def room(batch: Batch) -> np.ndarray:
+        """The next rows of one array, made for as many frames as the file seems to hold, which saves joining them."""
+        nonlocal readings, done
+        if (end := done + len(batch.rows)) > len(readings):
+            frames = end if batch.progress >= 1 else int(end * min(1.05 / batch.progress, 256))
+            readings, earlier = np.empty((frames, rig.channels)), readings[:done]
             readings[:done] = earlier
-        readings[done:end], done = part.readings, end
+        done = end
+        return readings[end - len(batch.rows) : end]
+
+    times = []
+    for part in reader.parts(room):
         times.append(part.times)
     warn_of(reader.table)
-    return Recording(np.concatenate(times), readings[:done])
+    return Recording(np.concatenate(times), part.readings if reader.long_form else readings[:done])

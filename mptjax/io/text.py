@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import threading
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +20,11 @@ from mptjax.io.dialect import Dialect, is_comment, sniff, stated_units
 from mptjax.io.labels import label
 from mptjax.io.limits import MAX_LINE_BYTES
 from mptjax.io.lines import Blocks
+from mptjax.io.plain_rows import plain_numbers
 from mptjax.io.table import Batch, Table, Values, reading
 from mptjax.io.triples import with_triples
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 21
 """A block and its numbers stay in the processor's cache."""
 SAMPLE_BYTES = 1 << 15
 
@@ -103,12 +105,21 @@ def _clean_parser(
         ),
     )
 
+    is_run = list(numbers) == list(range(start := min(numbers, default=0), start + len(numbers)))
+    picked, not_plain = slice(start, start + len(numbers)) if is_run else list(numbers), threading.Event()
+    if not numbers or set(others) - set(numeric):
+        not_plain.set()
+
     def parse(block: bytes) -> tuple[int, _Parsed | None]:
-        lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if not block.endswith(b"\n") or b"#" in block or b"%" in block:
-            return lines, None
+            return block.count(b"\n"), None
         if dialect.separator == " ":
             block = b"\n".join(b" ".join(row.split()) for row in block.split(b"\n"))
+        if not not_plain.is_set():
+            if (cells := plain_numbers(block, dialect, [*numbers, *others])) is not None:
+                return len(cells), ({i: cells[:, i] for i in (*numbers, *others)}, cells[:, picked])
+            not_plain.set()  # its other blocks are likely the same
+        lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         try:
             (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options).combine_chunks().to_batches()
         except ValueError:  # pyarrow's, or no rows
