@@ -5,7 +5,7 @@ import datetime
 import itertools
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from mptjax.io.request import Request, several_runs
 from mptjax.io.table import Table, listed, reading
 from mptjax.io.text import open_text
 
-_FIRST_ROWS = 400
+_FIRST_ROWS, _FEW_CELLS = 400, 1 << 22
 
 
 def open_excel(path: Path, request: Request) -> Table:
@@ -29,7 +29,7 @@ def open_excel(path: Path, request: Request) -> Table:
         sheets = {sheet.title: sheet for sheet in openpyxl.load_workbook(file, True, data_only=True).worksheets}
         for sheet in sheets.values():
             sheet.reset_dimensions()  # other programs often state them wrongly
-        return _table(path, _chosen(path, sheets, request).values)
+        return _table(path, _within(path, _chosen(path, sheets, request).values, max(size, _FEW_CELLS)))
 
 
 def _chosen(path: Path, sheets: dict[str, Any], request: Request) -> Any:
@@ -58,6 +58,14 @@ def _table(path: Path, rows: Iterable[tuple[Any, ...]]) -> Table:
     width = max(map(len, lines[:_FIRST_ROWS]), default=0)
     content = "".join(("\t".join(cells + [""] * (width - len(cells))) if cells else "") + "\n" for cells in lines)
     return open_text(path, memory_blocks(path, content.encode() or b"\n"))
+
+
+def _within(path: Path, rows: Iterable[tuple[Any, ...]], cells: int) -> Iterator[tuple[Any, ...]]:
+    """Empty cells take no room in the file, so a small one can have very many."""
+    for row in rows:
+        if (cells := cells - len(row)) < 0:
+            raise InputError(f"{path}: nearly all of its cells are empty; delete the columns to the right of the table")
+        yield row
 
 
 def _trimmed(row: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -32,8 +32,9 @@ def read_tree(path: Path, kind: str = "HDF5") -> Tree:
                 frames.append(place)
                 add_frame(tree, place, item)
             else:
-                for key, value in stated.items():
-                    tree.state((*place, key), value)
+                stated.pop("MATLAB_fields", None)  # a struct's fields, which name no columns
+                for key in stated:
+                    tree.state((*place, key), stated[key])
     return tree
 
 

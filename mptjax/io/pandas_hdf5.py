@@ -17,6 +17,10 @@ _TEXT_CODES = ("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "STRING", "INT", "LO
 def add_frame(tree: Tree, place: Place, group: Any) -> None:
     """Add the table's columns in their order, and then its index."""
     columns, order, index = _table(group) if "table" in group else _fixed(group)
+    sources = {source for _, source, _ in columns.values()}
+    if order == [str(i) for i in range(len(columns))] and len(sources) == 1:  # made from a matrix, and never named
+        tree.keep(Array((*place, "values"), (columns["0"][0][0], len(order)), *sources, {}))
+        order = []
     for name in order:
         if name not in columns:
             tree.unread.append(f"{'/'.join((*place, name))} (pickled)")

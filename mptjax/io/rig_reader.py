@@ -38,13 +38,14 @@ def load_rig(path: PathLike) -> Rig:
             raise InputError(f"a rig file may hold {MAX_BYTES // 10**6} MB at most; is this a recording?")
         content = source.read_bytes()
         text = "\n".join(re.split(r"\r\n?", content.decode(encoding_of(content), "replace"))).removeprefix("\ufeff")
+        text = re.sub(r"""^[^"'\n]+""", lambda start: start[0].replace("\xa0", " "), text, flags=re.MULTILINE)
         try:
             table = _lower_keys(tomllib.loads(_with_points(_without_title(text))))
-            if table.get("format", schema.FORMAT) != schema.FORMAT:
+            if str(table.get("format", schema.FORMAT)) != str(schema.FORMAT):
                 raise InputError(
                     f"format is {table['format']!r}, but this version of mptjax reads format {schema.FORMAT}"
                 )
-            return _to_rig(msgspec.convert(table, schema.RigFile))
+            return _to_rig(msgspec.convert(table, schema.RigFile, strict=False))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"not valid TOML: {error}") from None
         except msgspec.ValidationError as error:

@@ -57,7 +57,7 @@ def open_run(tree: Tree, request: Request) -> Table:
     columns, unnamed, ordered = tree.vectors(), [], set(tree.ordered)
     clocks = [column for column in columns if column.frames > 1 and is_clock(column.label, request.time_column)]
     for matrix in (array for array in tree.arrays if not is_vector(array)):
-        if stored := tree.stored_names(matrix):
+        if _is_table(matrix) and (stored := tree.stored_names(matrix)):
             columns += tree.columns_of(matrix, *stored)
             ordered.add(matrix.place)
             continue

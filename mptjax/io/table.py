@@ -145,14 +145,13 @@ def is_numeric(values: Values) -> bool:
 
 def as_text(values: Values) -> pa.Array:
     """A column as trimmed strings."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "SUfiu":
-        values = pa.array(values)
-    elif isinstance(values, np.ndarray):
-        cells = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in values.tolist())
-        values = pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
-    elif pa.types.is_nested(values.type):
-        values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
-    return pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OTV":
+        values = pa.array(values if values.dtype.kind == "S" else values.astype(str, copy=False))
+    if not isinstance(values, np.ndarray):
+        with contextlib.suppress(pa.ArrowException):  # lists, and bytes that are not UTF-8
+            return pc.utf8_trim_whitespace(values.cast(pa.string()))
+    cells = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in values.tolist())
+    return pa.array([None if cell is None else str(cell).strip() for cell in cells], pa.string())
 
 
 @contextlib.contextmanager

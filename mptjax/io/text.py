@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import re
 import threading
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,8 @@ BLOCK_BYTES = 1 << 21
 """A block and its numbers stay in the processor's cache."""
 SAMPLE_BYTES = 1 << 15
 
+_OPEN_CELL = re.compile(r'(^|[,;\t|])"[^"]*$')
+_CLOSED_CELL = re.compile(r'[^"]*[^",;\t|]"([,;\t|\r]|$)')
 _Parsed = tuple[dict[int, Values], np.ndarray | None]
 
 
@@ -149,7 +152,7 @@ def _parse_untidy(
 ) -> tuple[dict[int, Values], np.ndarray]:
     kept, rows, width, needed = [], [], len(dialect.names), max(wanted) + 1
     lines = block.decode(errors="replace").replace("\0", "").split("\n")
-    for row, text in enumerate(lines, line):
+    for row, text in enumerate(_with_quotes_closed(lines) if b'"' in block else lines, line):
         if not text or (dialect.segments and labview.is_header(text, dialect.separator)):
             continue
         try:
@@ -174,6 +177,16 @@ def _parse_untidy(
         kept.append([cells[i] for i in wanted])
         rows.append(row)
     return {i: pa.array([cells[k] for cells in kept], pa.string()) for k, i in enumerate(wanted)}, np.array(rows, int)
+
+
+def _with_quotes_closed(lines: list[str], most: int = 20) -> list[str]:
+    """A quoted cell of a few lines, such as a note, joined on its first line. The rest are left empty."""
+    for i, text in enumerate(lines):
+        if text.count('"') % 2 and _OPEN_CELL.search(text) and not is_comment(text):
+            end = next((j for j in range(i + 1, min(i + most, len(lines))) if '"' in lines[j]), i)
+            if _CLOSED_CELL.match(lines[end]):
+                lines[i : end + 1] = [" ".join(lines[i : end + 1]).replace("\r ", " ")] + [""] * (end - i)
+    return lines
 
 
 def _is_unfinished(cell: str) -> bool:

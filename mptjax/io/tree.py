@@ -168,7 +168,9 @@ class Tree:
                     if len(names) == width and (listing or not any(name[:1].isdigit() for name in names)):
                         return across, names
                     if 3 * len(names) == width and re.search("sensor|name", key):
-                        return across, [f"{name} {axis}" for name in names for axis in "xyz"]
+                        lists = (found for found in level.values() if isinstance(found, list))
+                        axes = next((found for found in lists if sorted(found) == list("xyz")), "xyz")
+                        return across, [f"{name} {axis}" for name in names for axis in axes]
         return None
 
     def table(self, columns: Sequence[Column], ordered: int) -> Table:

@@ -109,6 +109,7 @@ ONE_RUN = {
     "coefficients.npz": RUN | {"mixing": np.eye(6), "spectrum": np.ones((40, 6))},
     "names.h5": {"t_s": TIMES, "B": MIXED.T, "about/channel_names": MIXED_NAMES},
     "sensor names.h5": {"t_s": TIMES, "B": np.hstack(HALVES[::-1]), "sensors": ["s2", "s1"]},
+    "axis names.h5": {"t_s": TIMES, "B": VALUES[:, ::-1].reshape(12, 2, 3), "sensor": ["s2", "s1"], "axis": [*"zyx"]},
     "a group a sensor.h5": {"t_s": TIMES} | {name.replace("_", "/"): TABLE[name] for name in NAMES},
     "a matrix a sensor.h5": {"s1/B": HALVES[0], "s2/B": HALVES[1].T, "s1/t_s": TIMES, "s2/t_s": TIMES},
     "a clock elsewhere.h5": {"clock/t_s": TIMES, "data/B": VALUES},
@@ -147,6 +148,14 @@ def test_pandas_hdf5_is_read_by_name_and_never_unpickled(tmp_path, monkeypatch, 
     for name in ("loads", "load", "Unpickler"):
         monkeypatch.delattr(pickle, name)
     check(tmp_path / "run.h5")
+
+
+def test_pandas_tables_with_no_names_or_with_bytes(tmp_path):
+    for kind in ("fixed", "table"):
+        to_hdf(pd.DataFrame(VALUES), tmp_path / f"{kind}.h5", format=kind)
+        check(tmp_path / f"{kind}.h5", rate=4)
+    TABLE.assign(packet=b"\xff\x00", history=[[1, 2]] * 12).to_parquet(tmp_path / "run.parquet")
+    check(tmp_path / "run.parquet")
 
 
 @pytest.mark.parametrize("version", ["v7", "v7.3"])
@@ -257,6 +266,10 @@ def test_excel_keeps_its_rows_numbers_and_its_dates(tmp_path):
     book.active["D5"] = "oops"
     book.save(path)
     refused(path, r"row 5, column 4 \(s1_y\): expected a number")
+    for row in range(1, 300):
+        book.active.cell(row, 16_384).number_format = "0.0"
+    book.save(path)
+    refused(path, "nearly all of its cells are empty")
 
 
 def test_a_refusal_says_what_the_file_holds(tmp_path):
@@ -265,7 +278,9 @@ def test_a_refusal_says_what_the_file_holds(tmp_path):
     refused(hdf5(path, {"t_s": TIMES[1:], "B": VALUES}), "11 times but 12 frames")
     refused(hdf5(path, RUN | {"names": list("abcdef")}), "The columns are .*B/a.*`columns`")
     refused(hdf5(path, columns() | {"s2_y": TIMES[1:]}), "s2_y has 11 values")
-    refused(hdf5(path, {"cube": np.ones((12, 3, 2))}), r"cube must have shape \(frames, channels\)")
+    refused(
+        hdf5(path, {"cube": np.ones((12, 3, 2)), "sensor": ["s1", "s2"]}), r"cube must have shape \(frames, channels\)"
+    )
     refused(hdf5(path, columns()), "its arrays have no order", columns=BY_NUMBER)
 
 

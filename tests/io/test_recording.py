@@ -49,6 +49,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators, no header": BODY.replace("\n", ",\n"),
     "index and extras": TABLE.assign(note="a, b", temperature=21.5).to_csv(),
+    "a note of two lines": TABLE.assign(note=["pump on,\nvalve shut", "", "5 in"] * 4).to_csv(index=False),
     "quoted": TABLE.to_csv(index=False, quoting=1),
     "spaces": CLEAN.replace(",", " , "),
     "order and case": TABLE.iloc[:, ::-1]
@@ -69,7 +70,7 @@ for unit, size in {"[mT]": 1e3, "(nT)": 1e-3, "_G": 1e2, " / mG": 0.1, " [Tesla]
 @pytest.mark.parametrize("name", SAVED)
 @pytest.mark.parametrize("block", [100, 1 << 20])
 def test_text_as_people_save_it(tmp_path, monkeypatch, name, block):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1 << 20 if name == "old mac" else block)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1 << 20 if name in ("old mac", "a note of two lines") else block)
     with noting(NO_UNIT if name.endswith(("no header", "sensor")) else None):
         assert_is_the_recording(load(tmp_path, SAVED[name]))
 

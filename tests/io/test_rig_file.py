@@ -64,6 +64,7 @@ def test_every_key_is_read_in_si_and_survives_saving(tmp_path):
         .replace("[volume]", "[Volume]")
         .replace("position", "Position"),
         FULL.replace("[0.5, 1, -10]", "[0,5; 1; -10]").replace("absolute = 0.2", "absolute = 0,2"),
+        FULL.replace(" = ", " =\xa0", 4).replace("4900", '"4900"').replace("\xa01", ' "1"'),
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
