@@ -10,10 +10,10 @@ from jax import lax
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.statistics import OUTLYING, chi_square_quantile, choose, variance_factor
 from mptjax.conditions.clock import Timing
-from mptjax.conditions.conditions import Conditions, Recordings
-from mptjax.conditions.evidence import Evidence, Posed, evidence, misfits
-from mptjax.conditions.noise import Estimate, estimate_noise, noise_of_residuals
-from mptjax.conditions.sampling import nominal_noise, sample_frames, third_differences
+from mptjax.conditions.conditions import Conditions
+from mptjax.conditions.evidence import RESIDUAL, STRENGTH, Evidence, Posed, evidence
+from mptjax.conditions.noise import Estimate, noise_of_frames, noise_of_residuals
+from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, third_differences
 from mptjax.conditions.survey import FEWEST, LARGE_SAMPLE
 from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.tiling import over_windows
@@ -43,7 +43,7 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
     given, (model, readings, conditions) = conditions, _fixed((model, readings, conditions))
     xp, (recordings, frames, _) = namespace(model, readings, conditions), readings.shape
     readings = conditions.observed(model, readings).readings
-    strength, tied = xp.ones((recordings, 1), model.dtype), conditions.tied
+    strength, tied = xp.ones((recordings, 1), model.dtype), None
     if model.strength is None:
         votes = conditions.observed(model, *sample_frames(readings, min(frames, SAMPLE)))
         logarithm, tied = common_strength(options_of(model, votes, strength, False))
@@ -74,7 +74,8 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
     strength = (strength * (1 + _change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
         model.dtype
     )
-    return Anchors(chosen._replace(ambiguous=chosen.ambiguous | conditions.tied[:, None]), strength, chosen.anchored)
+    tied = False if conditions.tied is None else conditions.tied[:, None]
+    return Anchors(chosen._replace(ambiguous=chosen.ambiguous | tied), strength, chosen.anchored)
 
 
 def reviewed(
@@ -121,14 +122,14 @@ def _noise(
         factor = variance_factor(evidence(model, posed.with_noise(rough.level), True, block).chi_square, dof)
         agrees = abs(xp.log(factor)) < AGREEMENT + 4 * xp.sqrt(2 / dof.sum(-1))
     if is_traced(agrees) or not agrees.all():
-        estimate = estimate_noise(misfits(model, posed, True, block), guess, dof)
+        estimate = noise_of_frames(model, posed, True, block, guess, dof)
         found = choose(xp.isfinite(sum(estimate.level)) & (dof.sum(-1) > FEWEST), estimate, found)
     return choose(agrees, rough, found)
 
 
 def _change_of_strength(model: Model, left: Evidence, dof: Numeric) -> Numeric:
     """The relative change, (recordings, 1), that the frames ask for together."""
-    xp, signal = namespace(left, dof), left.unabsorbed((left.weights * left.signal)[..., None, :])[..., 0, :]
+    xp = namespace(left, dof)
     counted = (dof > 0) & (left.chi_square < chi_square_quantile(dof, OUTLYING)) & (model.strength is None)
-    pull, stiffness = (xp.where(counted[..., None], signal * a, 0).sum((1, 2)) for a in (left.residual, signal))
+    pull, stiffness = (xp.where(counted, left.reduced[..., STRENGTH, i], 0).sum(1) for i in (RESIDUAL, STRENGTH))
     return xp.clip(pull / (stiffness + 1), -LARGEST_CHANGE, LARGEST_CHANGE)[:, None]
