@@ -19,7 +19,7 @@ def add_frame(tree: Tree, place: Place, group: Any) -> None:
     columns, order, index = _table(group) if "table" in group else _fixed(group)
     sources = {source for _, source, _ in columns.values()}
     if order == [str(i) for i in range(len(columns))] and len(sources) == 1:  # made from a matrix, and never named
-        tree.keep(Array((*place, "values"), (columns["0"][0][0], len(order)), *sources, {}))
+        tree.keep(Array((*place, "values"), (columns["0"][0][0], len(order)), sources.pop(), {}))
         order = []
     for name in order:
         if name not in columns:

@@ -2,9 +2,9 @@
 
 import collections
 import csv
+import itertools
 import re
 import threading
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

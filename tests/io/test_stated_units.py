@@ -98,10 +98,10 @@ def test_text_with_its_unit_above_the_header_or_beside_another(tmp_path):
 
 def test_volts(tmp_path):
     (TABLE.set_index("t_s") * 20).add_suffix(" [mV]").to_csv(path := tmp_path / "run.csv")
-    check(path, volt=50)
-    refused(path, r"'mV'.*\[recording\] volt", count=50)
+    check(path, volt=50.0)
+    refused(path, r"'mV'.*\[recording\] volt", count=50.0)
     (TABLE.set_index("t_s") / 50).to_csv(path)
-    check(path, volt=50)
+    check(path, volt=50.0)
 
 
 def test_what_cannot_be_used_is_named(tmp_path):
