@@ -45,7 +45,7 @@ class DateReader:
                 return pc.cast(text, pa.timestamp("ns")).cast(pa.int64()).to_numpy(False) / 1e9
         import pandas as pd
 
-        cells = pd.Series(text.to_pylist(), dtype=object).fillna("")
+        cells = pd.Series(text.fill_null("").to_pylist(), dtype=object)
         cells = cells.str.replace(r"(:\d\d),|(:\d\d:\d\d):(?=\d{3})", r"\1\2.", regex=True)
         given = ~cells.str.lower().isin(MISSING)
         if kind == "time of day" and cells[given].iloc[0][-1] in "mM":
@@ -58,7 +58,7 @@ class DateReader:
         else:
             parsed = pd.to_timedelta(("0:" + cells if kind == "minutes" else cells).where(given), errors="coerce")
         if len(bad := np.flatnonzero(parsed.isna() & given)):
-            raise InputError(f"{place(bad[0])}: expected a time, found {text[int(bad[0])].as_py()[:60]!r}")
+            raise InputError(f"{place(int(bad[0]))}: expected a time, found {text[int(bad[0])].as_py()[:60]!r}")
         return (parsed / pd.Timedelta(1, "s")).to_numpy(float, na_value=np.nan)
 
     def _year_first(self, cells: Any, place: Callable[[int], str]) -> Any:

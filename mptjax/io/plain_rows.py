@@ -43,3 +43,14 @@ def plain_numbers(block: bytes, dialect: Dialect, wanted: Sequence[int]) -> np.n
     except pa.ArrowInvalid:
         return None
     return np.frombuffer(cells.buffers()[1], float, len(cells)).reshape(lines, width, 2)[..., 0]
+
+
+def singly_spaced(block: bytes) -> bytes:
+    """Whole lines with one space between cells, and none at either end."""
+    text = np.frombuffer(block.replace(b"\t", b" ").replace(b"\r", b" "), np.uint8)
+    is_space = text == ord(" ")
+    is_extra = is_space[:-1] & (is_space[1:] | (text[1:] == ord("\n")))
+    if is_extra.any():
+        text = text[np.r_[~is_extra, True]]
+    is_leading = (text == ord(" ")) & np.r_[True, text[:-1] == ord("\n")]
+    return (text[~is_leading] if is_leading.any() else text).tobytes()

@@ -105,7 +105,7 @@ def _sensor_table(rig: Rig, index: int, length: float, field: float) -> dict[str
         table["offset"] = _numbers(rig.offset[rows], field)
     if rig.noise is not None and np.ndim(rig.noise.absolute):
         table["noise"] = _numbers(rig.noise.absolute[rows], field)
-    if np.isfinite(limits := rig.range[rows]).any():
+    if np.isfinite(limits := np.asarray(rig.range[rows])).any():
         table["range"] = _numbers(limits[0] if np.all(limits == limits[0]) else limits, field)
     if rig.delay is not None:
         delays = rig.delay[rows]

@@ -21,7 +21,7 @@ from mptjax.io.dialect import Dialect, is_comment, sniff, stated_units
 from mptjax.io.labels import label
 from mptjax.io.limits import MAX_LINE_BYTES
 from mptjax.io.lines import Blocks
-from mptjax.io.plain_rows import plain_numbers
+from mptjax.io.plain_rows import plain_numbers, singly_spaced
 from mptjax.io.table import Batch, Table, Values, reading
 from mptjax.io.triples import with_triples
 
@@ -117,7 +117,7 @@ def _clean_parser(
         if not block.endswith(b"\n") or b"#" in block or b"%" in block:
             return block.count(b"\n"), None
         if dialect.separator == " ":
-            block = b"\n".join(b" ".join(row.split()) for row in block.split(b"\n"))
+            block = singly_spaced(block)
         if not not_plain.is_set():
             if (cells := plain_numbers(block, dialect, [*numbers, *others])) is not None:
                 return len(cells), ({i: cells[:, i] for i in (*numbers, *others)}, cells[:, picked])

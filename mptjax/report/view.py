@@ -18,7 +18,7 @@ def interactive_view(track: Track, rig: Rig) -> str:
     def trace(points: ArrayLike, **style: object) -> go.Scatter3d:
         return go.Scatter3d(**dict(zip("xyz", 1e3 * np.asarray(points, np.float32).T, strict=True)), **style)
 
-    shown, timed = thinned(len(track.status), 20_000), np.isfinite(track.times).any()
+    shown, timed = thinned(len(track.status), 20_000), np.isfinite(np.asarray(track.times)).any()
     progress = track.times[shown] - np.nanmin(track.times) if timed else np.arange(len(track.status))[shown]
     line = {
         "color": np.nan_to_num(progress),

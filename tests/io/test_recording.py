@@ -40,6 +40,7 @@ SAVED = {
     "semicolons": TABLE.to_csv(index=False, sep=";", decimal=","),
     "tabs": TABLE.to_csv(index=False, sep="\t", decimal=","),
     "aligned": TABLE.to_string(index=False),
+    "aligned, with crlf": TABLE.to_string(index=False).replace("\n", " \r\n") + "\r\n",
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "title": f"Run 7, bed A,,,,,,\nRate,4\n\n{CLEAN}",
