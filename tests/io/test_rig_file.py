@@ -64,6 +64,7 @@ def test_every_key_is_read_in_si_and_survives_saving(tmp_path):
         .replace("[volume]", "[Volume]")
         .replace("position", "Position"),
         FULL.replace("[0.5, 1, -10]", "[0,5; 1; -10]").replace("absolute = 0.2", "absolute = 0,2"),
+        FULL.replace(" = ", " =\xa0", 4).replace("4900", '"4900"').replace("\xa01", ' "1"'),
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
@@ -102,3 +103,17 @@ def test_a_file_past_a_limit_is_refused_by_name(tmp_path, text, message):
     (tmp_path / "big.toml").write_text('length_unit = "m"\nfield_unit = "T"\n' + text)
     with pytest.raises(mpt.InputError, match=rf"big\.toml: .*{message}"):
         mpt.load_rig(tmp_path / "big.toml")
+
+
+@pytest.mark.parametrize("line", ['background: "none"', "Background none", "backgroud: none", "volume]"])
+def test_a_mistyped_first_line_is_no_title(tmp_path, line):
+    rest = FULL.replace('background = "constant"\n', "")
+    with pytest.raises(mpt.InputError, match=r"rig\.toml: line 2: expected"):
+        load(tmp_path, f"Rig: bed A\n{line}\n{rest}")
+    assert load(tmp_path, f"Rig: bed A\nDate: 2024-03-01\nSensor array 2\n# {line}\n{rest}").background == "auto"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_from_windows(tmp_path, encoding):
+    (tmp_path / "saved.toml").write_text(FULL.replace('"uT"', '"µT"'), encoding, newline="\r\n")
+    chex.assert_trees_all_equal(mpt.load_rig(tmp_path / "saved.toml"), load(tmp_path, FULL))
