@@ -44,8 +44,10 @@ def cylinder(position, moment, points, diameter, height):
 
 
 def readings_of(rig, position, moment, seed=None):
-    """Readings by `dipole`, with the rig's noise if there is a seed."""
-    clean = np.sum(dipole(position, moment, rig.positions)[..., rig.sensor_of_channel, :] * rig.axes, -1) + rig.offset
+    """Readings by `dipole` or `cylinder`, with the rig's noise if there is a seed."""
+    size = () if rig.source is None else (float(rig.source.diameter), float(rig.source.height))
+    field = (cylinder if size else dipole)(position, moment, rig.positions, *size)
+    clean = np.sum(field[..., rig.sensor_of_channel, :] * rig.axes, -1) + rig.offset
     if seed is None:
         return clean
     return clean + np.hypot(rig.noise.absolute, rig.noise.relative * clean) * np.random.default_rng(seed).normal(
@@ -57,6 +59,23 @@ def poses(count, seed, low=0.01, high=0.09, strength=0.05):
     random = np.random.default_rng([seed, 1])
     moment = random.normal(size=(count, 3))
     return random.uniform(low, high, (count, 3)), strength * moment / np.linalg.norm(moment, axis=1, keepdims=True)
+
+
+def waved(seed, seconds=4.0, rate=250, speed=1):
+    """Times, and the pose at any time of a magnet that is waved and turned."""
+    pace, phase = np.random.default_rng(seed).uniform(2, 9, (2, 6))
+
+    def pose(times):
+        waves = np.sin(speed * times[..., None] * pace + phase)
+        turned = waves[..., 3:] + [0.3, 0, 0]
+        return 0.05 + 0.028 * waves[..., :3], 0.05 * turned / np.linalg.norm(turned, axis=-1, keepdims=True)
+
+    return np.arange(0, seconds, 1 / rate), pose
+
+
+def readings_in_turn(rig, pose, times, delay):
+    """Noisy readings of three-axis sensors, each read its `delay` after the `times`."""
+    return np.hstack([readings_of(rig, *pose(times + d), seed=s)[:, 3 * s : 3 * s + 3] for s, d in enumerate(delay)])
 
 
 @functools.cache

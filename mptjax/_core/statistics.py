@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mptjax._core.arrays import Numeric, Tree, namespace
+from mptjax._core.arrays import Numeric, Scalar, Tree, namespace
 
 GAUSSIAN_MEDIAN = 0.6744897501960817
 """The median size of a standard Gaussian."""
@@ -26,7 +26,7 @@ def median(values: Numeric, where: Numeric) -> Numeric:
     return quantile(values, where, 0.5)
 
 
-def chi_square_quantile(dof: Numeric, sigmas: float) -> Numeric:
+def chi_square_quantile(dof: Scalar, sigmas: float) -> Scalar:
     """The chi-square that is as rare as `sigmas` standard deviations of a Gaussian (Wilson and Hilferty)."""
     dof = namespace(dof).maximum(dof, 1)
     return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
@@ -38,7 +38,7 @@ def deviations(chi_square: Numeric, dof: Numeric) -> Numeric:
     return ((chi_square / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / (2 / (9 * dof)) ** 0.5
 
 
-def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:
+def variance_factor(chi_square: Numeric, dof: Numeric) -> Scalar:
     """The factor on the noise variance that these frames show, leaving out outliers and frames with no `dof`."""
     xp = namespace(chi_square, dof)
     rough = median(chi_square / chi_square_quantile(dof, 0.0), dof > 0)

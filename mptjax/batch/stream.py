@@ -13,7 +13,7 @@ from mptjax._core.choices import METHODS
 from mptjax._core.errors import InputError, about
 from mptjax._runtime.progress import Show
 from mptjax._runtime.threads import read_ahead
-from mptjax.batch.summary import UNFITTED, Summary
+from mptjax.batch.summary import GIVE_EMPTY, UNFITTED, Summary, has_offsets
 from mptjax.io.atomic import PathLike
 from mptjax.io.details import Overall, detail_columns
 from mptjax.io.recording import RecordingReader
@@ -27,7 +27,7 @@ from mptjax.pipelines.chunks import Chunk, chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.locate import locate
 from mptjax.pipelines.track import track
-from mptjax.results import Poses, Status, flag
+from mptjax.results import Poses, Status, Track, flag
 from mptjax.rig.rig import Rig
 
 
@@ -81,7 +81,8 @@ def tracked(
                 f"{recording}: it has no time column; add one named t_s, or give the frame rate with --rate HZ"
             )
         reader.table.note(f"{recording}: it has no time column and no --rate was given, so t_s is empty")
-    summary, overall, most_ok, binary = Summary(notes=reader.table.notes), Overall(), -1, is_binary(output)
+    summary = Summary(notes=reader.table.notes, offsets_known=has_offsets(rig))
+    overall, most_ok, binary = Overall(), -1, is_binary(output)
     late: dict[str, str] = {}
     written: list[os.stat_result] = []
 
@@ -96,6 +97,7 @@ def tracked(
         for chunk in read_ahead(chunks(reader.parts(), rig.channels)):
             (part, own, *_), result = chunk, _solve(recording, rig, settings, chunk, reader.timed)
             result = dataclasses.replace(result, faults=all_faults(rig, part.readings, result))
+            times = np.where(chunk.good, result.times, part.times) if isinstance(result, Track) else part.times
             summary.faults |= {fault[:2]: str(fault) for fault in result.faults}
             # The noise is that of the chunk with most `ok` frames, as it is for a long array.
             overall.add(result, noise=(ok := int(result.ok.sum())) > most_ok)
@@ -104,19 +106,19 @@ def tracked(
             summary.add(result, part.rows[own])
             if writing is not None:
                 writing.result()
-            writing = writer.submit(_write_rows, write, result, part.times[own], binary)
+            writing = writer.submit(_write_rows, write, result, times[own], binary)
             if show is not None:
                 show(part.progress, f"{summary.frames:,} frames")
         assert writing is not None
         writing.result()
-        if summary.unfitted == summary.frames:
-            raise InputError(f"{recording}: it holds {UNFITTED}")
+        if summary.unfitted == summary.frames and not summary.offsets_known:
+            raise InputError(f"{recording}: it holds {UNFITTED}. {GIVE_EMPTY}")
         late["result"] = overall.text()
     return summary, written[0]
 
 
 def _write_rows(write: Write, result: Poses, times: np.ndarray, binary: bool) -> None:
-    """The file's own `times` are written, even where the solver was given none."""
+    """The file's own `times` are written where the solver was given none."""
     columns = {"t_s": times} | Poses.columns(result)
     write(columns | (detail_columns(result, always_background=True) if binary else {}))
 
@@ -131,7 +133,8 @@ def _solve(recording: PathLike, rig: Rig, settings: Settings, chunk: Chunk, time
             options: dict[str, Any] = {"denoiser": settings.denoiser, "weights": settings.weights}
             result = track_hybrid(rig, readings, chunk.times, fused=False, **options)
         else:
-            result = (locate if settings.method == "fit" else locate_pairs)(rig, readings)
+            times = chunk.times if timed and chunk.good.any() else None
+            result = locate(rig, readings, times) if settings.method == "fit" else locate_pairs(rig, readings)
             if timed:
                 result = dataclasses.replace(result, status=result.status | flag(~chunk.good, Status.BAD_TIME))
     return result

@@ -5,14 +5,20 @@ from collections import Counter
 
 import numpy as np
 
-from mptjax.io.units import in_units
-from mptjax.results import Poses, Status
+from mptjax._core.wording import in_units
+from mptjax.pipelines.chunks import with_new_kinds
+from mptjax.results import Finding, Poses, Status
+from mptjax.rig.rig import Rig
 
 ROWS_SHOWN = 8
-UNFITTED = (
-    "a background field, such as Earth's, that these sensors cannot tell from the magnet's. "
-    "Record a few seconds without the magnet, and give that file with --empty"
-)
+UNFITTED = "a background field, such as Earth's, that these sensors cannot tell from the magnet's"
+GIVE_EMPTY = "Record a few seconds without the magnet, and give that file with --empty"
+CHANGED = "It is not in the rig's offsets: a magnet or steel nearby may have moved since those were measured"
+
+
+def has_offsets(rig: Rig) -> bool:
+    """Whether an empty recording or a calibration has already told the rig of the fields around it."""
+    return bool(np.any(rig.offset))
 
 
 @dataclasses.dataclass
@@ -26,12 +32,15 @@ class Summary:
     samples: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
     bad_time_rows: list[int] = dataclasses.field(default_factory=list)
     faults: dict[tuple[str, tuple[str, ...]], str] = dataclasses.field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
+    offsets_known: bool = False
 
     def add(self, result: Poses, rows: np.ndarray) -> None:
         """Count a chunk's `result`, whose frames came from these `rows` of the file."""
         self.frames, self.ok = self.frames + len(rows), self.ok + int(result.ok.sum())
         self.unfitted += len(rows) * bool(result.unfitted_background)
+        self.findings = with_new_kinds(self.findings, result.findings)
         self.flags.update(result.flag_counts())
         self.bad_time_rows += rows[result.status & Status.BAD_TIME.value > 0][: ROWS_SHOWN + 1].tolist()
         good = np.flatnonzero(result.ok)
@@ -66,11 +75,14 @@ class Summary:
                 f"background: {in_units(float(mean), 'T')} removed"
                 + (f", drifting by {in_units(drift, 'T')}" if drift else "")
             )
+        lines += [f"found: {finding}" for finding in self.findings]
         if self.unfitted:
-            lines.append(f"note: {self.unfitted:,} frames are flagged for {UNFITTED}")
+            advice = CHANGED if self.offsets_known else GIVE_EMPTY
+            lines.append(f"note: {self.unfitted:,} frames are flagged for {UNFITTED}. {advice}")
         if rows := self.bad_time_rows:
             shown = ", ".join(map(str, rows[:ROWS_SHOWN])) + ", ..." * (len(rows) > ROWS_SHOWN)
             lines.append(f"missing, repeated or backward time in row {shown}")
         if self.flags["POOR_FIT"] > self.frames / 2:
-            lines.append("most frames fit poorly: check the rig's units, axes, [noise] and [magnet], or give --empty")
+            advice = "" if self.offsets_known else ", or give --empty"
+            lines.append(f"most frames fit poorly: check the rig's units, axes, [noise] and [magnet]{advice}")
         return lines + [f"fault: {fault}" for fault in self.faults.values()] + [f"note: {note}" for note in self.notes]

@@ -10,8 +10,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from mptjax._core.arrays import Numeric, perpendiculars
+from mptjax._core.arrays import perpendiculars, unit
 from mptjax._core.least_squares import Damping, Minimum, Problem, minimise
+from mptjax.calibration.unknowns import Unknowns
 from mptjax.conditions.noise import noise_of_residuals
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
@@ -31,60 +32,79 @@ SETTLED = 1e-5
 """The fit ends when a step gains under one in chi-square, plus this share of it."""
 REACH = 0.3
 """The share of the way to the nearest sensor that a pose may go in one step."""
+STEP = 1e-5
+"""The step in the logarithm of a magnet's size for its derivative."""
 
 
 class Observations(NamedTuple):
-    """`readings` (frames, channels), and poses (frames, 3). `free` marks the coordinates and turns to be fitted."""
+    """`readings` (frames, channels), and poses (frames, 3). `free` marks the coordinates and turns to be fitted.
+
+    `rates` (frames, recordings, 6) are how fast a reference's position and direction change, in their own recording.
+    """
 
     readings: np.ndarray
     position: np.ndarray
     direction: np.ndarray
     free: np.ndarray
+    rates: np.ndarray
+
+    def nudges(self) -> np.ndarray:
+        """What one unit of each part of a reference's mismatch adds to each pose, (frames, parts, 6)."""
+        marker = np.hstack([-self.direction * ~self.free[:, :3], 0 * self.direction])
+        return np.concatenate([marker[:, None], self.rates], 1)
+
+    def matched(self, mismatch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The magnet's own position and direction."""
+        shift = mismatch @ self.nudges()[:, : len(mismatch)]
+        return self.position + shift[:, :3], unit(self.direction + shift[:, 3:])
 
 
 class Adjusted(NamedTuple):
-    """The fitted `values`, their `covariance`, and the observations with their fitted poses."""
+    """The fitted `values`, their `covariance` and their prior's `spread`, and the observations with fitted poses."""
 
-    values: np.ndarray
+    values: Unknowns
     covariance: np.ndarray
+    spread: Unknowns
     seen: Observations
 
-
-def packed(positions: Numeric, axes: Numeric, offset: Numeric, log_strength: Any) -> np.ndarray:
-    """One vector of all the unknowns of a rig."""
-    return np.concatenate([np.ravel(positions), np.ravel(axes), offset, [log_strength]])
-
-
-def unpacked(rig: Rig, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    positions, axes, offset, strength = np.split(values, np.cumsum([3 * rig.sensors, 3 * rig.channels, rig.channels]))
-    return positions.reshape(-1, 3), axes.reshape(-1, 3), offset, float(strength[0])
+    @property
+    def errors(self) -> Unknowns:
+        return self.values.holding(np.sqrt(abs(np.diag(self.covariance))))
 
 
-def _columns(rig: Rig) -> np.ndarray:
-    """Where in the packed vector the eight unknowns that each channel depends on are, (channels, 8)."""
-    positions, axes, offset, _ = unpacked(rig, last := np.arange(3 * rig.sensors + 4 * rig.channels + 1))
-    return np.column_stack([positions[rig.sensor_of_channel], axes, offset, np.full(rig.channels, last[-1])])
+def _columns(rig: Rig, values: Unknowns) -> np.ndarray:
+    """Where in the vector of unknowns those that each channel depends on are, (channels, ·)."""
+    positions, axes, offset, *shared = values.holding(np.arange(len(values.vector)))
+    return np.column_stack(
+        [positions[rig.sensor_of_channel], axes, offset, np.tile(np.concatenate(shared), (rig.channels, 1))]
+    )
 
 
-def _residuals(rig: Rig, values: np.ndarray, seen: Observations) -> np.ndarray:
+def _residuals(rig: Rig, values: Unknowns, seen: Observations) -> np.ndarray:
     return _linearised(rig, values, seen, False)[1]
 
 
-def _linearised(rig: Rig, values: np.ndarray, seen: Observations, slopes: bool = True) -> tuple[np.ndarray, ...]:
+def _linearised(rig: Rig, values: Unknowns, seen: Observations, slopes: bool = True) -> tuple[np.ndarray, ...]:
     """The signal and the residuals, then their `slopes` by the pose's free coordinates and the channel's unknowns."""
-    positions, axes, offset, log_strength = unpacked(rig, values)
-    moment, trial = np.exp(log_strength) * seen.direction, rig.replace(positions=positions, axes=axes)
+    (position, direction), strength = seen.matched(values.mismatch), np.exp(values.log_strength)
+    moment, trial = strength * direction, values.in_rig(rig)
     with jax.enable_x64():
-        signal, jacobian = map(np.asarray, linearise(trial, seen.position, moment))
+        signal, jacobian = map(np.asarray, linearise(trial, position, moment))
+        residual = seen.readings - signal - values.offset
         if not slopes:
-            return signal, seen.readings - signal - offset
-        fields = linearise(Rig.triaxial(positions, source=rig.source), seen.position, moment)[0]
+            return signal, residual
+        fields = linearise(Rig.triaxial(trial.positions, source=trial.source), position, moment)[0]
     fields = np.reshape(fields, (len(moment), -1, 3))[:, rig.sensor_of_channel]
-    turns = np.exp(log_strength) * np.stack(perpendiculars(seen.direction.T)).T
-    by_pose = np.concatenate([jacobian[..., :3], jacobian[..., 3:] @ turns], -1) * seen.free[:, None]
-    by_strength = jacobian[..., 3:] @ moment[..., None]
-    by_rig = np.concatenate([-jacobian[..., :3], fields, np.ones_like(by_strength), by_strength], -1)
-    return signal, seen.readings - signal - offset, by_pose, by_rig
+    by_position, by_direction = jacobian[..., :3], strength * jacobian[..., 3:]
+    larger = (values._replace(log_size=values.log_size + step) for step in STEP * np.eye(len(values.log_size)))
+    by_size = [(residual - _residuals(rig, each, seen))[..., None] / STEP for each in larger]
+    by_mismatch = np.concatenate([by_position, by_direction], -1) @ seen.nudges()[:, : len(values.mismatch)].mT
+    by_strength = by_direction @ direction[..., None]
+    by_rig = [-by_position, fields, np.ones_like(by_strength), by_strength, *map(np.nan_to_num, by_size), by_mismatch]
+    # A magnet that turns about its marker also moves.
+    lever = values.mismatch[:1].sum() * ~seen.free[:, None, :1]
+    by_turn = (by_direction - lever * by_position) @ np.stack(perpendiculars(seen.direction.T)).T
+    return signal, residual, np.concatenate([by_position, by_turn], -1) * seen.free[:, None], np.concatenate(by_rig, -1)
 
 
 def _deviations(rig: Rig, signal: np.ndarray, residual: np.ndarray, spare: float) -> np.ndarray:
@@ -118,21 +138,19 @@ class _Local(NamedTuple):
     elimination: np.ndarray
 
 
-def adjust(
-    rig: Rig, prior: np.ndarray, spread: np.ndarray, values: np.ndarray, seen: Observations, iterations: int
-) -> Adjusted:
-    """Levenberg-Marquardt from `values`, with a Gaussian prior of mean `prior` and deviation `spread`.
+def adjust(rig: Rig, mean: Unknowns, sd: Unknowns, first: Unknowns, seen: Observations, iterations: int) -> Adjusted:
+    """Levenberg-Marquardt from the `first` values, with a Gaussian prior of this `mean` and deviation `sd`.
 
     The noise is estimated anew at every point, so two points are compared under the earlier one's.
     """
-    columns = _columns(rig)
+    columns, prior, spread, values = _columns(rig, first), mean.vector, sd.vector, first.vector
     spare = max(0.05, 1 - (seen.free.sum() + len(values) / 2) / np.isfinite(seen.readings).sum())
 
     def penalty(values: np.ndarray) -> float:
         return float(np.sum(((values - prior) / spread) ** 2))
 
     def examine(point: tuple[np.ndarray, Observations], count: int) -> _Local:
-        signal, residual, by_pose, by_rig = _linearised(rig, *point)
+        signal, residual, by_pose, by_rig = _linearised(rig, first.holding(point[0]), point[1])
         deviation = _deviations(rig, signal, residual, spare)
         weight = np.nan_to_num(1 / np.hypot(deviation, residual / OUTLIER))
         weighted, by_rig = np.nan_to_num(residual) * weight, by_rig * weight[..., None] * spread[columns]
@@ -146,8 +164,8 @@ def adjust(
         left = at.weighted - np.einsum("fck,ck->fc", at.by_rig, step[columns])
         trial, poses = values + step * spread, _moved(rig, seen, np.einsum("fkc,fc->fk", at.elimination, left))
         # A frame whose own step overshoots keeps its pose, so that one bad frame cannot veto the rig's step.
-        moved, stayed = (_costs(_residuals(rig, trial, each), at.deviation) for each in (poses, seen))
-        poses = Observations(*(np.where((moved <= stayed)[:, None], a, b) for a, b in zip(poses, seen, strict=True)))
+        moved, stayed = (_costs(_residuals(rig, first.holding(trial), each), at.deviation) for each in (poses, seen))
+        poses = Observations(*(np.where(moved <= stayed, a.T, b.T).T for a, b in zip(poses, seen, strict=True)))
         before = _costs(at.residual, at.deviation).sum()
         gain = before + at.penalty - np.minimum(moved, stayed).sum() - penalty(trial)
         return (trial, poses), abs(gain) < 1 + SETTLED * before
@@ -160,7 +178,8 @@ def adjust(
 
     start = Minimum((values, seen), None, np.True_)
     (values, seen), at, _ = minimise(Problem(examine, propose, improves), start, iterations + 1, DAMPING)
-    return Adjusted(values, np.linalg.inv(at.matrix + np.eye(len(values))) * np.outer(spread, spread), seen)
+    covariance = np.linalg.inv(at.matrix + np.eye(len(values))) * np.outer(spread, spread)
+    return Adjusted(first.holding(values), covariance, sd, seen)
 
 
 def _reduced(

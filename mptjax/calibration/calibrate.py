@@ -1,44 +1,36 @@
-"""`calibrate`: each sensor's position, gains and offsets, and the magnet's strength."""
+"""`calibrate`: each sensor's position, gains, offsets and delay, and the magnet's strength and shape."""
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mptjax._core.arrays import as_precision
-from mptjax._core.checks import as_vectors
 from mptjax._core.errors import InputError
-from mptjax.calibration.adjustment import Adjusted, Observations, adjust, packed, unpacked
+from mptjax._core.statistics import rows_of
+from mptjax._core.wording import in_units
+from mptjax.calibration.adjustment import Adjusted, adjust
+from mptjax.calibration.effects import roughly_aligned, shape_and_delays, undelayed
+from mptjax.calibration.evaluation import check_moved, middle_of, observations, typical_error, typical_residual
+from mptjax.calibration.takes import Frames, Take, frames_of, takes_of
+from mptjax.calibration.unknowns import Priors, Unknowns, as_drawn_if_right, prior_of, scale_error, undetermined
 from mptjax.conditions.faults.naming import lifeless
+from mptjax.conditions.shape import described
 from mptjax.pipelines.diagnose import diagnose
-from mptjax.pipelines.locate import locate
-from mptjax.results import Fault, Status
-from mptjax.rig.rig import Rig, checked_readings
+from mptjax.results import Fault, Finding
+from mptjax.rig.rig import Rig
 
 MAX_CALIBRATED = 256
-MOST_READINGS = 250_000
-"""Frames are thinned evenly to about this many readings; more would not change the result."""
 WIRING = ("flipped", "axes swapped", "cables swapped")
-FEWEST_FRAMES, FEWEST_SPARE = 10, 3
-"""What calibration needs: usable frames and, with no reference, spare channels in each."""
-DRAWING = 0.03
-"""How far a sensor may be from its drawing, as a share of the typical distance to the magnet."""
-MISSTATED = 0.5
-"""A stated strength this far from the fits', in its logarithm, is a slip of the pen or of a unit."""
-UNDETERMINED = 0.75
-"""A value that keeps this share of its prior's spread is not determined by the data."""
-
-
-class Priors(NamedTuple):
-    """How far the true rig may be from its drawing, as standard deviations.
-
-    `position` is in m (by default 3% of the typical distance to the magnet), `gain` is a share of each axis (or an
-    angle), `offset` is in T, and `strength` is a share of the rig's, if it gives one.
-    """
-
-    position: float | None = None
-    gain: float = 0.05
-    offset: float = 1e-4
-    strength: float = 0.05
+FEWEST_SPARE = 3
+"""With no reference, each frame needs so many channels beyond the pose's."""
+LEEWAY, NO_LEEWAY = 1.0, 1e-12
+"""The deviation of a marker's offset (m) or of a lag (s) that is free, and of one that is held at zero."""
+ALIGNMENTS = 5
+CLEAR = 4.0
+"""An offset or a lag is believed beyond so many standard errors, if it also moves the magnet by more than the error
+that is left. A marker that never turns looks like a shift of all sensors, so only the drawing can show it.
+"""
 
 
 class Calibration(NamedTuple):
@@ -47,6 +39,9 @@ class Calibration(NamedTuple):
     `before` and `after` are medians over those frames: the position error (m) with a reference, and without one
     the RMS residual (T). `scale_error` is the relative standard error of the rig's size. `undetermined` names the
     values that the data could hardly tell, and that therefore stay near the drawing.
+
+    The reference's point is `marker` (m) along the moment from the magnet's centre, and the reference of each
+    recording is `lags` (s) late. Each is zero unless it shows clearly. `findings` tells of them, the shape and delays.
     """
 
     rig: Rig
@@ -58,171 +53,147 @@ class Calibration(NamedTuple):
     scale_error: float
     undetermined: tuple[str, ...]
     faults: tuple[Fault, ...]
+    marker: float
+    lags: tuple[float, ...]
+    findings: tuple[Finding, ...]
 
 
 def calibrate(
-    rig: Rig, readings: Any, reference: tuple[Any, Any] | None = None, *, priors: Priors = Priors()
+    rig: Rig, readings: Any, reference: tuple[Any, Any] | None = None, *, times: Any = None, priors: Priors = Priors()
 ) -> Calibration:
     """Fit the rig, as drawn, to `readings` (T) of one magnet in many poses.
 
     `reference` is the true position (m) and moment of each frame, (..., 3), with NaN where it is not known; only the
     moment's direction is used. With no reference, wave and turn the magnet all through the volume: the readings
     then fix the rig's shape, and the drawn positions its frame and scale. Miswired channels are named, not fitted.
+    With `times` (s), the sensors' delays and the reference's lag are fitted too.
     """
+    return calibrated(rig, takes_of(rig, readings, reference, times), reference is not None, priors)
+
+
+def calibrated(rig: Rig, takes: list[Take], referenced: bool, priors: Priors = Priors()) -> Calibration:
+    """`calibrate`, for recordings of any lengths."""
     rig = as_precision(rig, float)
-    values, poses = _frames(rig, readings, reference)
-    faults = lifeless(rig, values)
-    values[:, list(faults)] = np.nan
-    held = (np.arange(len(values)) * min(len(values), 25) // len(values)) % 5 == 2
-    fitted, result = _fit(rig, values[~held], poses[~held], priors)
+    _check_size(rig, referenced)
+    check_moved(rig, frames := frames_of(rig, takes, referenced))
+    faults = lifeless(rig, frames.readings)
+    takes = _without(takes, list(faults))
+    takes = [roughly_aligned(rig, take) for take in takes] if referenced else takes
+    leeway = np.full((1 + len(takes)) * referenced, LEEWAY)
+
+    def trained(start: Unknowns | None = None) -> tuple[Frames, np.ndarray, Adjusted]:
+        """The fit to all but the `held` frames. It is linear in the lags, so it is repeated until they settle."""
+        for left in reversed(range(ALIGNMENTS)):
+            frames = frames_of(rig, takes, referenced)
+            held = (np.arange(count := len(frames.poses)) * min(count, 25) // count) % 5 == 2
+            result = _fit(rig, rows_of(frames, ~held), priors, leeway, start)
+            start, steps = result.values, result.values.mismatch[1:]
+            if (abs(steps) < CLEAR * result.errors.mismatch[1:]).all() or not left:
+                break
+            takes[:] = [take._replace(lag=take.lag + float(step)) for take, step in zip(takes, steps, strict=True)]
+            start = start._replace(mismatch=np.append(start.mismatch[0], 0 * steps))
+        return frames, held, result
+
+    frames, held, result = trained()
     # Drawn axes with fitted offsets show a wiring fault, which the fitted axes would hide.
-    wiring = [
-        f for f in diagnose(rig.replace(offset=fitted.offset, noise=None, moment=None), values) if f.kind in WIRING
-    ]
-    if wiring:
+    drawn = rig.replace(offset=result.values.offset, noise=None, moment=None)
+    if wiring := [fault for fault in diagnose(drawn, frames.readings) if fault.kind in WIRING]:
         names = [name for fault in wiring for name in fault.channels]
-        values[:, np.isin(rig.channel_names, names) | np.isin(rig.names, names)[rig.sensor_of_channel]] = np.nan
-        fitted, result = _fit(rig, values[~held], poses[~held], priors)
-    final, result = _fit(rig, values, poses, priors, result.values)
-    before, after, check = (_error(candidate, values[held], poses[held]) for candidate in (rig, fitted, final))
+        takes = _without(takes, np.isin(rig.channel_names, names) | np.isin(rig.names, names)[rig.sensor_of_channel])
+        frames, held, result = trained()
+
+    start, shown = result.values, shape_and_delays(result.values.in_rig(rig), takes)
+    if shown.source is not None:
+        start = start._replace(log_size=np.log(np.concatenate(jax.tree.leaves(shown.source), dtype=float)))
+    if (delays := shown).delay is not None:
+        as_read = takes
+        if rig.delay is None:  # the first fit has taken up some of their effect
+            takes = [undelayed(start.in_rig(rig).replace(delay=shown.delay[0]), take) for take in as_read]
+            frames, held, result = trained(start)
+            start, again = result.values, shape_and_delays(result.values.in_rig(rig), as_read)
+            delays = shown if again.delay is None else again
+            rig = rig.replace(delay=np.asarray(delays.delay, float)[0])
+        pairs = zip(as_read, takes, strict=True)
+        takes = [undelayed(start.in_rig(rig), take)._replace(lag=fitted.lag) for take, fitted in pairs]
+    if referenced:
+        whole = _believed(rig, takes, rows_of(frames, ~held), result)
+        takes = [take._replace(lag=float(lag)) for take, lag in zip(takes, whole[1:], strict=True)]
+        leeway, start = np.where(whole, LEEWAY, NO_LEEWAY), start._replace(mismatch=np.append(whole[0], 0 * whole[1:]))
+    if referenced or shown.source is not None or shown.delay is not None:
+        frames, held, result = trained(start)
+
+    results = (result, result := _fit(rig, frames, priors, leeway, result.values))
+    values = [as_drawn_if_right(rig, each.values, each.covariance) for each in results]
+    (fitted, final), mismatch = (each.in_rig(rig) for each in values), values[1].mismatch * (leeway == LEEWAY)
+    before, after, check = (typical_error(each, rows_of(frames, held), mismatch) for each in (rig, fitted, final))
     improved = bool(max(after, check) < before)
-    others = [fault for fault in diagnose(final, values) if fault.kind != "dead"]
+    marker, lags = float(mismatch[:1].sum()), tuple(t.lag + float(m) for t, m in zip(takes, mismatch[1:], strict=False))
+    findings = [described(np.exp(values[1].log_size))] if improved and shown.source is not None else []
+    findings += [finding for finding in delays.findings if finding.kind == "delays"]
     return Calibration(
         final if improved else rig,
         improved,
         before,
         after,
-        "T" if reference is None else "m",
+        "m" if referenced else "T",
         int(held.sum()),
-        _scale_error(rig, result.covariance),
-        _undetermined(
-            rig, np.sqrt(abs(np.diag(result.covariance))) / _prior(rig, result.seen.position, priors, 1.0)[1]
-        ),
-        (*faults.values(), *wiring, *others),
+        scale_error(rig, result.covariance),
+        undetermined(rig, result.errors, result.spread),
+        (*faults.values(), *wiring, *(fault for fault in diagnose(final, frames.readings) if fault.kind != "dead")),
+        marker,
+        lags,
+        (*findings, *_on_reference(marker, lags)),
     )
 
 
-def _frames(rig: Rig, readings: Any, reference: tuple[Any, Any] | None) -> tuple[np.ndarray, np.ndarray]:
-    """The usable readings, and their reference poses (frames, 6) or NaN."""
-    values = np.array(checked_readings(rig, readings), float)
-    size = rig.instrument(float).source.unknowns
-    poses = np.full((*values.shape[:-1], size), np.nan)
+def _check_size(rig: Rig, referenced: bool) -> None:
     if rig.sensors > MAX_CALIBRATED:
         raise InputError(f"the rig has {rig.sensors} sensors; calibration takes {MAX_CALIBRATED} at most")
-    if reference is not None:
-        given = [as_vectors(part, "the reference") for part in reference]
-        if len(given) != 2 or any(part.shape[:-1] != values.shape[:-1] for part in given):
-            raise InputError(f"the reference must be a position and a moment, each {(*values.shape[:-1], 3)}")
-        poses = np.concatenate(given, -1).astype(float)
-    elif rig.channels < size + FEWEST_SPARE:
+    if not referenced and rig.channels < (needed := rig.instrument(float).source.unknowns + FEWEST_SPARE):
         raise InputError(
-            f"with {rig.channels} channels, calibration needs reference poses; "
-            f"without them it takes {size + FEWEST_SPARE} or more"
+            f"with {rig.channels} channels, calibration needs reference poses; without them it takes {needed} or more"
         )
-    values, poses = values.reshape(-1, rig.channels), poses.reshape(-1, size)
-    values[~(abs(values) < rig.limit)] = np.nan
-    usable = ((abs(values) > 0).sum(1) >= min(rig.channels, size)) & (
-        np.isfinite(poses[:, :3]).all(1) | (reference is None)
-    )
-    if usable.sum() < FEWEST_FRAMES:
-        raise InputError(f"calibration needs at least {FEWEST_FRAMES} usable frames, and there are {usable.sum()}")
-    chosen = np.flatnonzero(usable)[:: -(-usable.sum() // max(MOST_READINGS // rig.channels, 500))]
-    return values[chosen], poses[chosen]
 
 
-def _loosely(rig: Rig) -> Rig:
-    return rig.replace(noise=None, moment=None, background="none")
+def _without(takes: list[Take], channels: Any) -> list[Take]:
+    blank = np.zeros(takes[0].readings.shape[1])
+    blank[channels] = np.nan
+    return [take._replace(readings=take.readings + blank) for take in takes]
 
 
-def _prior(rig: Rig, position: np.ndarray, priors: Priors, strength: float) -> tuple[np.ndarray, np.ndarray]:
-    distance = np.median(np.linalg.norm(position[:, None] - rig.positions, axis=-1))
-    spread = packed(
-        np.full((rig.sensors, 3), priors.position or DRAWING * distance),
-        priors.gain * np.repeat(np.linalg.norm(rig.axes, axis=1), 3),
-        np.full(rig.channels, priors.offset),
-        10.0 if rig.moment is None else priors.strength,
-    )
-    expected = strength if rig.moment is None or abs(np.log(rig.moment / strength)) > MISSTATED else rig.moment
-    return packed(rig.positions, rig.axes, rig.offset, np.log(expected)), spread
-
-
-def _with_values(rig: Rig, values: np.ndarray) -> Rig:
-    positions, axes, offset, log_strength = unpacked(rig, values)
-    return rig.replace(positions=positions, axes=axes, offset=offset, moment=np.exp(log_strength))
-
-
-def _observations(rig: Rig, values: np.ndarray, poses: np.ndarray) -> tuple[Observations, float]:
-    """The reference where there is one and the rig's own fit elsewhere, and the fits' median strength."""
-    fit = locate(_loosely(rig), values)
-    placed, turned = (
-        np.isfinite(poses[:, :3]).all(1, keepdims=True),
-        np.linalg.norm(poses[:, 3:], axis=1, keepdims=True) > 0,
-    )
-    position, moment = np.where(placed, poses[:, :3], fit.position), np.where(turned, poses[:, 3:], fit.moment)
-    usable = np.isfinite(position + moment).all(1) & (placed[:, 0] | (fit.status & Status.AMBIGUOUS.value == 0))
-    if usable.sum() < 8:
-        raise InputError(
-            "the magnet was not found in the recording, so there is nothing to calibrate with; check the rig's units"
-        )
-    free = np.hstack([np.repeat(~placed, 3, 1), np.repeat(~turned, 2, 1)])
-    seen = Observations(values, position, moment / np.linalg.norm(moment, axis=1, keepdims=True), free)
-    return Observations(*(a[usable] for a in seen)), float(np.nanmedian(np.linalg.norm(fit.moment, axis=1)))
-
-
-def _fit(
-    rig: Rig, values: np.ndarray, poses: np.ndarray, priors: Priors, start: np.ndarray | None = None
-) -> tuple[Rig, Adjusted]:
+def _fit(rig: Rig, frames: Frames, priors: Priors, leeway: np.ndarray, start: Unknowns | None) -> Adjusted:
+    rounds = (12, 25) if start is None else (25,)
     if start is None:
-        # A magnet that is turned all ways averages to no field, which shows offsets that would swamp it.
-        middle = np.ma.median(np.ma.masked_invalid(values), 0).filled(np.nan)
-        middle = np.where(np.isnan(middle), rig.offset, middle)
-        current = min(
-            (rig, rig.replace(offset=middle)), key=lambda trial: _residual(trial, values[:: max(1, len(values) // 200)])
+        some, trials = (
+            frames.readings[:: max(1, len(frames.poses) // 200)],
+            (rig.offset, middle_of(rig, frames.readings)),
         )
-    else:
-        current = _with_values(rig, start)
+        best = min((rig.replace(offset=offset) for offset in trials), key=lambda trial: typical_residual(trial, some))
+        start = Unknowns.of(best, 1.0, np.zeros(0), 0 * leeway)
     # Frames that the drawn rig puts in a wrong place are found again with a better one.
-    for iterations in (12, 25) if start is None else (25,):
-        seen, strength = _observations(current, values, poses)
-        prior, spread = _prior(rig, seen.position, priors, strength)
-        result = adjust(
-            rig,
-            prior,
-            spread,
-            packed(current.positions, current.axes, current.offset, np.log(strength)),
-            seen,
-            iterations,
-        )
-        current = _with_values(rig, result.values)
-    return current, result
+    for iterations in rounds:
+        seen, strength = observations(start.in_rig(rig), frames)
+        start = start._replace(log_strength=np.log([strength]))
+        distance = float(np.median(np.linalg.norm(seen.position[:, None] - rig.positions, axis=-1)))
+        mean, spread = prior_of(rig, priors, start, distance, leeway)
+        result = adjust(rig, mean, spread, start, seen, iterations)
+        start = result.values
+    return result
 
 
-def _residual(rig: Rig, values: np.ndarray) -> float:
-    fit = locate(_loosely(rig), values)
-    left = np.ma.masked_invalid(values - np.asarray(rig.measure(fit.position, fit.moment)))
-    return float(np.ma.median(np.sqrt((left**2).mean(1))))
+def _believed(rig: Rig, takes: list[Take], frames: Frames, result: Adjusted) -> np.ndarray:
+    """The marker's offset and each take's whole lag, with zero for those that do not show clearly."""
+    whole = result.values.mismatch + np.array([0, *(take.lag for take in takes)])
+    speeds = np.ma.masked_equal(np.linalg.norm(result.seen.nudges()[..., :3], axis=-1), 0).mean(0).filled(0)
+    left = typical_error(result.values.in_rig(rig), frames, result.values.mismatch)
+    return whole * ((abs(whole) > CLEAR * result.errors.mismatch) & (abs(whole) * speeds > left))
 
 
-def _error(rig: Rig, values: np.ndarray, poses: np.ndarray) -> float:
-    if np.isnan(poses[:, 0]).all():
-        return _residual(rig, values)
-    distance = np.linalg.norm(locate(rig.replace(noise=None), values).position - poses[:, :3], axis=1)
-    return float(np.median(np.nan_to_num(distance, nan=np.inf)))
-
-
-def _scale_error(rig: Rig, covariance: np.ndarray) -> float:
-    arms = (rig.positions - rig.positions.mean(0)).ravel()
-    return float(np.sqrt(abs(arms @ covariance[: len(arms), : len(arms)] @ arms)) / (arms @ arms))
-
-
-def _undetermined(rig: Rig, remaining: np.ndarray) -> tuple[str, ...]:
-    """The values that keep most of their prior's spread."""
-    positions, axes, offset, _ = unpacked(rig, remaining)
-    groups = (
-        ("position", np.arange(rig.sensors), positions.max(1)),
-        ("gains", rig.sensor_of_channel, axes.max(1)),
-        ("offsets", rig.sensor_of_channel, offset),
-    )
-    return tuple(
-        f"{rig.names[s]} {what}" for what, sensor, share in groups for s in np.unique(sensor[share > UNDETERMINED])
-    )
+def _on_reference(marker: float, lags: tuple[float, ...]) -> list[Finding]:
+    offset = f"the reference's point is {in_units(marker, 'm')} along the moment from the magnet's centre; allowed for"
+    late = "the reference's clock is {} {} the recording's; allowed for"
+    return [Finding("marker", offset)] * bool(marker) + [
+        Finding("lag", late.format(in_units(abs(lag), "s"), "ahead of" if lag > 0 else "behind"), index)
+        for index, lag in enumerate(lags)
+        if lag
+    ]

@@ -1,4 +1,4 @@
-"""Fit each sensor's position, gains and offsets, with or without reference poses."""
+"""Fit each sensor's position, gains, offsets and delay, and the magnet, with or without reference poses."""
 
 import argparse
 from pathlib import Path
@@ -20,8 +20,10 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
+    from mptjax._core.wording import in_units
+    from mptjax.calibration.calibrate import calibrated
+    from mptjax.calibration.takes import Take
     from mptjax.io.replacing import check_replaceable
-    from mptjax.io.units import in_units
 
     inputs = [options.rig, options.empty, *options.recordings, *options.reference]
     check_replaceable(options.output, "rig file", options.force, inputs)
@@ -38,9 +40,9 @@ def run(options: argparse.Namespace) -> None:
             for path, source, recording in zip(references, options.recordings, recordings, strict=False)
         ]
     with about(", ".join(map(str, options.recordings))):
-        readings = np.concatenate([recording.readings for recording in recordings])
-        known = np.concatenate(poses or [np.zeros((0, 6))])
-        found = mpt.calibrate(rig, readings, (known[:, :3], known[:, 3:]) if poses else None)
+        known = poses or [np.full((len(recording.times), 6), np.nan) for recording in recordings]
+        takes = [Take(r.readings.astype(float), p, r.times) for r, p in zip(recordings, known, strict=True)]
+        found = calibrated(rig, takes, bool(poses))
     mpt.save_rig(found.rig, options.output)
 
     measure, errors = (
@@ -58,7 +60,10 @@ def run(options: argparse.Namespace) -> None:
             "not determined by the data, and left near the drawing: " + (", ".join(found.undetermined) or "nothing")
         )
     else:
-        lines.append("calibration did not make the rig better, so the file holds the rig unchanged")
+        lines.append("calibration did not make the rig better, so the file holds its sensors unchanged")
+    for finding in found.findings:
+        where = f"{options.recordings[finding.recording]}: " if finding.kind == "lag" and len(takes) > 1 else ""
+        lines.append(f"found: {where}{finding}")
     print(f"Wrote {options.output}", *lines, *(f"fault: {fault}" for fault in found.faults), sep="\n  ")
 
 

@@ -23,10 +23,10 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     import mptjax as mpt
+    from mptjax._core.wording import in_units
     from mptjax.io.replacing import check_replaceable
     from mptjax.io.rig_writer import in_lab_units
     from mptjax.io.save import save_poses
-    from mptjax.io.units import in_units
     from mptjax.plot.figures import save_figure, track_overview
 
     setup, folder = mpt.scenario("cube"), options.folder

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
+    from mptjax._core.wording import in_units
     from mptjax.design.layout import with_sensor_count
     from mptjax.io.replacing import check_replaceable
-    from mptjax.io.units import in_units
     from mptjax.plot.figures import layout_comparison, save_figure
 
     rig, output = mpt.load_rig(options.rig), Path(options.output)

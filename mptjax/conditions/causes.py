@@ -16,6 +16,7 @@ VISIBLE, PLAINLY = 0.02, 0.15
 SOUGHT_FRAMES, TRIAL_POINTS = 48, 1000
 """How many frames and places are tried for a second source."""
 SECOND_SOURCE = "second source"
+NOT_A_MAGNET = Finding("unexplained", "no magnet on this rig gives such readings: check the order of the columns")
 
 
 def likeliest_cause(scene: Scene, slow: bool) -> list[Finding]:
@@ -32,7 +33,7 @@ def likeliest_cause(scene: Scene, slow: bool) -> list[Finding]:
         _beyond_chance(1 - np.sum(scene.less(gain_errors(scene)).residual ** 2) / np.sum(scene.residual**2), chance)
         > needed
     ):
-        return [Finding("calibration", f"{size}: calibrate the rig")]
+        return [Finding("calibration", f"{size}: calibrate the rig, with poses like these")]
     if _explained_by_a_dipole(_some(scene, counted)) > max(needed, PLAINLY):
         return [Finding(SECOND_SOURCE, f"{size}, and looks like a second source: another magnet, or moving steel")]
     text = "neighbouring frames share an error, as from filtered noise or drifting gains; the errors allow for it"

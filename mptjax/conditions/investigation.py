@@ -11,7 +11,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric
 from mptjax._core.statistics import choose, median, rows_of
 from mptjax.conditions.bend import Bend
-from mptjax.conditions.causes import SECOND_SOURCE, gain_errors, likeliest_cause, misfit_of
+from mptjax.conditions.causes import NOT_A_MAGNET, SECOND_SOURCE, gain_errors, likeliest_cause, misfit_of
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import observed
 from mptjax.conditions.delays import Delays
@@ -202,14 +202,14 @@ class _Case:
             if not (rest.is_slow or self.survey.model_error[0]):
                 return True
             again = term.refitted(rest.less(gain_errors(before)))[1]
-            return again.evidence > 1 and again.gain > UNRIVALLED * step.gain
+            return bool(again.evidence > 1 and again.gain > UNRIVALLED * step.gain)
 
         steps = []
         for index, term in enumerate(self.terms):
             self.terms[index], step = refitted(term)
             scene, taken, change = scene.less(step.effect), taken + step.effect, change + step.change
             steps.append(step)
-        self.unresolved = sum(step.unresolved for step in steps)
+        self.unresolved = sum((step.unresolved for step in steps), 0.0)
         settled, kinds = change < SETTLED + self.model.channels, set(self.inquiry.kinds) - self.rejected
         best = best_of(kind for kind in self.inquiry.kinds if kind in kinds and not kind.needs_one_strength)
         if best is None and settled:  # these take another look
@@ -256,7 +256,9 @@ class _Case:
         bad = has_bad_channel(model, self.left, scene.dof[None], self.sample, survey.noise)
         white = ~survey.model_error & (not scene.is_slow)
         allowed = CROWDED if any(finding.kind == SECOND_SOURCE for finding in findings) else UNEXPLAINED
-        unexplained = shared and misfit_of(scene, shared) > allowed
+        unexplained = (shared or survey.model_error[0]) and misfit_of(scene, shared) > allowed
+        if unexplained and not findings:
+            findings.append(NOT_A_MAGNET)
         return Verdict(
             survey._replace(bad_channel=bad, white=white, unexplained=np.array([unexplained])),
             self.terms,
@@ -268,6 +270,6 @@ class _Case:
 def _is_real(term: Term, step: Step, scene: Scene, effect: np.ndarray | None = None) -> bool:
     """Whether the term is significant, and no mere shadow of what the `scene` holds once its `effect` is taken off."""
     if step.evidence <= 1 or not term.mimicked:
-        return step.evidence > 1
+        return bool(step.evidence > 1)
     rest = scene if effect is None else scene.less(effect)
-    return not rest.is_slow or step.gain > MATERIAL * rest.structured
+    return not rest.is_slow or bool(step.gain > MATERIAL * rest.structured)

@@ -1,8 +1,9 @@
 """What a channel reads because it is read before or after its frame's time.
 
-The magnet's path through a frame comes from the poses of the frames around: a cubic, unless the velocity changes
-suddenly. A collision a share τ of the way to the next frame shows as 1 − τ of its kick at this frame and τ at the
-next. The path is then a parabola up to that corner, and takes the kick there.
+The magnet's path through a frame comes from the poses of the frames around: a parabola through seven where that
+fits, and else a cubic, unless the velocity changes suddenly. A collision a share τ of the way to the next frame shows
+as 1 − τ of its kick at this frame and τ at the next. The path is then a parabola up to that corner, and takes the kick
+there.
 """
 
 import dataclasses
@@ -37,8 +38,20 @@ CORNER_DOUBT = 0.22
 """The share of a corner's kick that is in doubt in each channel. All share that error, so it is generous."""
 LEG = 0.2
 """A squared kick beside a corner is its leg's curvature if under this share of the corner's, or else another one."""
+SMOOTH = 2.0
+"""The frames around lie on a parabola if their squared distances from it are under so many times their variance."""
 UNKNOWN_SPEED = 0.1
 """What a pose may do in an interval, in rig sizes and radians, where no neighbour shows it."""
+
+
+def _parabola() -> list[list[float]]:
+    """The weights of the velocities around in a fitted slope, a fitted curvature, and the orthonormal remainders."""
+    powers = np.vander(np.arange(-AROUND, AROUND + 1), increasing=True)
+    rows = np.vstack([np.linalg.pinv(powers[:, :3])[1:] * [[1], [2]], np.linalg.qr(powers)[0].T[3:]])
+    return (-np.cumsum(rows, 1)[:, :-1]).tolist()
+
+
+_PARABOLA = _parabola()
 
 
 class _Around(NamedTuple):
@@ -166,4 +179,11 @@ def _path(velocities: Array, errors: Array, strength: Array) -> _Path:
     odd = sum(abs(part) * clear(part) for part in (moment - time * change, beside - leg))
     loose = jnp.where(jnp.isnan(own), abs(beside) + CLEAR * errors, sharp * odd / 2 + CORNER_DOUBT * abs(kick))
     loose = jnp.where(jnp.isnan(behind), UNKNOWN_SPEED, loose)
-    return stored(_Path(2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2, curve, third, kick, corner, loose))
+    sign, velocity = 2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2
+    # Where a parabola fits all the frames around, it is far less noisy. That matters for a magnet that moves slowly.
+    slope, bend, *rest = (sum(w * v for w, v in zip(row, velocities.swapaxes(0, 1), strict=True)) for row in _PARABOLA)
+    rough = stored(1 - 1 / (1 + (sum(map(size, rest)) / (len(rest) * SMOOTH)) ** 6))
+    velocity, curve = (
+        rough * a + (1 - rough) * jnp.nan_to_num(b) for a, b in ((velocity, sign * slope), (curve, bend))
+    )
+    return stored(_Path(sign, velocity, curve, rough * third, rough * kick, corner, rough * loose))

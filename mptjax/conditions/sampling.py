@@ -23,7 +23,7 @@ CLOSE_SHARE = 3
 def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, Numeric]:
     """`size` frames of each recording that hold readings, padded with NaN, and their indices.
 
-    They are evenly spaced or, with a `run`, come in evenly spaced runs of that many in a row.
+    They are evenly spaced or, with a `run`, come in roughly evenly spaced runs of that many in a row.
     """
     xp, frames = namespace(readings), readings.shape[1]
     scanned = np.arange(frames)
@@ -36,7 +36,11 @@ def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, 
     order, count = xp.argsort(power == 0, axis=-1, stable=True), (power > 0).sum(-1, keepdims=True)
     slot, runs = np.arange(size), -(-size // run)
     close = runs // CLOSE_SHARE if run > 1 and size < len(scanned) else 0
-    first = np.arange(runs - close) * (count - run) // max(runs - close - 1, 1)
+    place, gaps = np.arange(runs - close), max(runs - close - 1, 1)
+    first = place * (count - run) // gaps
+    if run > 1:  # evenly spaced runs could all meet a hum at one phase
+        slack = xp.maximum((count - run) // gaps - run, 0)
+        first = first + (slack * (place**2 * 2**0.5 % 1) * (place < gaps)).astype(first.dtype)
     if close:
         # The least of a run, so that a spike does not count.
         lasting = (

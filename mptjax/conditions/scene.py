@@ -123,7 +123,7 @@ class Scene(NamedTuple):
     @property
     def is_slow(self) -> bool:
         """Whether that is significant."""
-        return self.structured > SIGNIFICANT * self.dof.sum() ** 0.5
+        return bool(self.structured > SIGNIFICANT * self.dof.sum() ** 0.5)
 
     def equations(self, columns: Columns, patterns: Patterns) -> Equations:
         """For the unknowns (functions, patterns) that add `columns` @ unknowns @ `patterns` to the readings (µT)."""

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import scipy.optimize
 
-from mptjax._core.arrays import Numeric
+from mptjax._core.arrays import Numeric, Scalar
 from mptjax._core.statistics import chi_square_quantile
 from mptjax.conditions.scene import SIGNIFICANT, Scene, Step
 from mptjax.conditions.term import Term
@@ -53,7 +53,7 @@ class Shape(Term):
         now = _coefficients(self.size / unit)
         target = matrix @ now + scores
 
-        def gain(size: np.ndarray) -> np.ndarray:
+        def gain(size: np.ndarray) -> Scalar:
             values = _coefficients(size)
             return 2 * target @ values - np.einsum("i...,ij,j...->...", values, matrix, values)
 
@@ -78,8 +78,12 @@ class Shape(Term):
         )
 
     def finding(self, scene: Scene, timed: bool) -> Finding:
-        diameter, height = (float(f"{1e3 * size:.2g}") for size in self.size)
-        return Finding("shape", f"the magnet is a cylinder of about {diameter:g} × {height:g} mm (diameter × height)")
+        return described(self.size)
+
+
+def described(size: np.ndarray) -> Finding:
+    diameter, height = (float(f"{1e3 * length:.2g}") for length in size)
+    return Finding("shape", f"the magnet is a cylinder of about {diameter:g} × {height:g} mm (diameter × height)")
 
 
 def _coefficients(size: np.ndarray) -> np.ndarray:

@@ -238,7 +238,10 @@ class Surveyor:
         start = Survey.plain(guess, knot_count(size))
         state = _State(start, start, start.level, start.unfitted)
         if known is not None:
-            given_up = known._replace(unfitted=~start.unfitted, misfit=start.misfit + np.inf)
+            # With spare channels, a background that the larger sample does not show was a slow error of the smaller.
+            given_up = known._replace(knots=start.knots, level=start.level, unresolved=start.unresolved)
+            given_up = known if self.model.is_sparse else given_up
+            given_up = given_up._replace(unfitted=start.unfitted | self.model.is_sparse, misfit=start.misfit + np.inf)
             state = _State(known, given_up, start.level + 1, start.unfitted)
         traced = is_traced(self.model, sample)
 

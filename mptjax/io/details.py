@@ -41,10 +41,13 @@ class Overall(msgspec.Struct):
             self.noise = _Noise(np.asarray(used.absolute).tolist(), np.asarray(used.relative).tolist(), used.floor)
         self.background |= result.background is not None
         self.unfitted_background |= bool(np.any(result.unfitted_background))
-        for kept, items in ((self.faults, result.faults), (self.findings, result.findings)):
-            kept += [
-                item for item in (i._asdict() | {"recording": int(i.recording)} for i in items) if item not in kept
-            ]
+        faults, findings = (
+            [item._asdict() | {"recording": int(item.recording)} for item in items]
+            for items in (result.faults, result.findings)
+        )
+        kinds = {finding["kind"] for finding in self.findings}
+        self.faults += [fault for fault in faults if fault not in self.faults]
+        self.findings += [finding for finding in findings if finding["kind"] not in kinds]
 
     def text(self) -> str:
         return json.dumps(msgspec.to_builtins(self))

@@ -83,11 +83,3 @@ def split_unit(header: str) -> tuple[str, str | None]:
 @functools.lru_cache(1 << 14)
 def is_unit(text: str) -> bool:
     return spelled(text, FIELD | TIME | LENGTH | VOLTAGE | _OTHERS) is not None
-
-
-def in_units(value: float, unit: str) -> str:
-    """Three digits, with the prefix that suits: 0.000305 m is "0.305 mm"."""
-    size, prefix = next(
-        (pair for pair in ((1.0, ""), (1e-3, "m"), (1e-6, "µ")) if abs(value) >= pair[0] / 10), (1e-9, "n")
-    )
-    return f"{value / size:.3g} {prefix}{unit}"

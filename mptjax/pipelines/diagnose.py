@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mptjax._core.errors import InputError
+from mptjax._core.wording import in_units
 from mptjax.conditions.sampling import sample_frames
 from mptjax.conditions.shape import MAGNETISATION
 from mptjax.pipelines.locate import locate
@@ -58,9 +59,10 @@ def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Faul
     strength = np.median(np.linalg.norm(result.moment[usable], axis=-1))
     distance = np.median(np.linalg.norm(result.position[usable, None] - np.asarray(rig.positions), axis=-1).min(-1))
     side = (strength / MAGNETISATION) ** (1 / 3)
+    slip = ": are the lengths mm, given as m?" * bool(side > HUGE)
     if rig.moment is not None:
         cause = f"but the rig says {float(rig.moment):.3g}" if abs(np.log(strength / rig.moment)) > MISSTATED else ""
     else:
-        cause = f"as of a {1e3 * side:.2g} mm magnet {1e3 * distance:.3g} mm from the nearest sensor"
+        cause = f"as of a {in_units(side, 'm')} magnet {in_units(distance, 'm')} from the nearest sensor"
         cause = cause if side > min(LARGEST * distance, HUGE) or side < min(SMALLEST, FAINTEST * distance) else ""
-    return [Fault("implausible strength", (), f"{strength:.3g} A·m², {cause}; check the units")] if cause else []
+    return [Fault("implausible strength", (), f"{strength:.3g} A·m², {cause}; check the units{slip}")] if cause else []

@@ -18,7 +18,7 @@ from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
 
-STRETCH, ROUNDS, SETTLED = 3400, 5, 0.2
+STRETCH, ROUNDS, SETTLED = 3400, 8, 0.02
 """The frames whose path gives the strength, the most steps, and the last step in single frames' standard errors."""
 
 

@@ -2,6 +2,6 @@
 
 from mptjax.plot.maps import error_map, flow_field
 from mptjax.plot.space import rig, trajectory
-from mptjax.plot.time import residuals, series, spectrum
+from mptjax.plot.time import residual_spectrum, residuals, series, spectrum
 
-__all__ = ["error_map", "flow_field", "residuals", "rig", "series", "spectrum", "trajectory"]
+__all__ = ["error_map", "flow_field", "residual_spectrum", "residuals", "rig", "series", "spectrum", "trajectory"]

@@ -1,5 +1,6 @@
 """Plots against time, frequency and channel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mptjax.results import Poses, Status
 from mptjax.rig.rig import Rig, checked_readings
 
 POINTS = 2000
+_Of = Callable[[np.ndarray], np.ndarray]
 _QUANTITIES = {
     "position": (1e3, "position", "mm"),
     "orientation": (1.0, "direction", "unit vector"),
@@ -80,45 +82,64 @@ def series(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
 def spectrum(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
     """The amplitude spectrum of a quantity, averaged over the longest pieces that have no empty frame."""
     usable_frames(track)
-    (values, (scale, label, symbol)), times = _quantity(track, quantity), _times(track)
-    whole = np.isfinite(values[:, 0])
-    edges = np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2)
+    values, (scale, label, symbol) = _quantity(track, quantity)
+    ax = axes_or_new(ax)
+    frequency, amplitude = _amplitudes(track, np.isfinite(values[:, 0]), lambda at: scale * values[at], 200, ax)
+    for axis, colour in enumerate(COLOURS):
+        ax.loglog(frequency, amplitude[:, axis], color=colour, linewidth=0.8, label="xyz"[axis])
+    ax.set(ylabel=f"amplitude of {label} ({symbol})")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def residual_spectrum(rig: Rig, readings: Any, track: Poses, ax: Any = None) -> Any:
+    """The amplitude spectrum of the `residuals`, of the typical channel and the worst. White noise is flat."""
+    usable_frames(track)
+    left, ax = _left(rig, readings, track), axes_or_new(ax)
+    whole, pieces = np.isfinite(np.asarray(track.position)[:, 0]), max(1, 500 // rig.channels)
+    frequency, amplitude = _amplitudes(track, whole, lambda at: np.nan_to_num(left(at)), pieces, ax)
+    for colour, name, pick in ((COLOURS[1], "worst", np.max), (COLOURS[0], "typical", np.median)):
+        ax.loglog(frequency, pick(amplitude, 1), color=colour, linewidth=0.8, label=f"{name} channel")
+    ax.set(ylabel="amplitude (µT)")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _amplitudes(track: Poses, whole: np.ndarray, values_at: _Of, most: int, ax: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The frequencies, which label `ax`, and the RMS amplitudes of at `most` so many pieces of `whole` frames."""
+    edges, times = np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2), _times(track)
     if (length := min(4096, np.diff(edges).max())) < 8:
         raise InputError("a spectrum needs at least 8 frames in a row with values")
     starts = np.concatenate(
         [np.arange(first, last - length + 1, length) for first, last in edges[np.diff(edges)[:, 0] >= length]]
     )
-    parts = scale * values[starts[thinned(len(starts), 200), None] + np.arange(length)].astype(float)
+    parts = values_at(starts[thinned(len(starts), most), None] + np.arange(length)).astype(float)
     rate = 1.0 if times is None else 1 / np.nanmedian(np.diff(times[:100_000]))
     frequency, amplitude = metrics.spectrum(
         (parts - parts.mean(1, keepdims=True)) * 2 * np.hanning(length)[:, None], rate
     )
-    ax = axes_or_new(ax)
-    for axis, colour in enumerate(COLOURS):
-        ax.loglog(
-            frequency[1:],
-            np.sqrt(np.mean(amplitude[:, 1:, axis] ** 2, 0)) + 1e-30,
-            color=colour,
-            linewidth=0.8,
-            label="xyz"[axis],
-        )
-    ax.set(
-        xlabel="frequency (1/frame)" if times is None else "frequency (Hz)", ylabel=f"amplitude of {label} ({symbol})"
-    )
-    ax.legend(fontsize="small")
-    return ax
+    ax.set(xlabel="frequency (1/frame)" if times is None else "frequency (Hz)")
+    return np.asarray(frequency[1:]), np.sqrt(np.mean(amplitude[:, 1:] ** 2, 0)) + 1e-30
+
+
+def _left(rig: Rig, readings: Any, track: Poses) -> _Of:
+    """What gives the residuals (µT) of some frames."""
+    readings = np.asarray(checked_readings(rig, readings))
+    if readings.shape[:-1] != track.status.shape:
+        raise InputError(f"the readings have shape {readings.shape}, but the track has {len(track.status):,} frames")
+
+    def left(at: np.ndarray) -> np.ndarray:
+        background = 0 if track.background is None else np.asarray(track.background)[at] @ np.asarray(rig.axes).T
+        return 1e6 * (readings[at] - np.asarray(rig.measure(track.position[at], track.moment[at])) - background)
+
+    return left
 
 
 def residuals(rig: Rig, readings: Any, track: Poses, ax: Any = None) -> Any:
     """Each channel's readings less what the track predicts: the median, the middle half and the middle 95%."""
-    good, readings = np.flatnonzero(usable_frames(track)), np.asarray(checked_readings(rig, readings))
-    if readings.shape[:-1] != track.status.shape:
-        raise InputError(f"the readings have shape {readings.shape}, but the track has {len(track.status):,} frames")
-    at = good[thinned(len(good), 5000)]
-    left = readings[at] - np.asarray(rig.measure(track.position[at], track.moment[at]))
-    if track.background is not None:
-        left -= np.asarray(track.background)[at] @ np.asarray(rig.axes).T
-    spread = np.array([quantile(1e6 * left.T, np.isfinite(left.T), share) for share in (0.025, 0.25, 0.5, 0.75, 0.975)])
+    good = np.flatnonzero(usable_frames(track))
+    left = _left(rig, readings, track)(good[thinned(len(good), 5000)])
+    spread = np.array([quantile(left.T, np.isfinite(left.T), share) for share in (0.025, 0.25, 0.5, 0.75, 0.975)])
     ax, channel = axes_or_new(ax), np.arange(rig.channels)
     ax.axhline(0, color="0.7", linewidth=0.8)
     ax.vlines(channel, spread[0], spread[4], color=COLOURS[0], linewidth=1)

@@ -14,13 +14,15 @@ from matplotlib.figure import Figure
 from mptjax import flow, plot
 from mptjax._core.errors import InputError
 from mptjax._core.version import VERSION
-from mptjax.batch.summary import Summary
+from mptjax._core.wording import in_units
+from mptjax.batch.summary import Summary, has_offsets
 from mptjax.io.atomic import PathLike, atomically
-from mptjax.io.units import in_units
+from mptjax.pipelines.chunks import chunk_frames
+from mptjax.pipelines.conditions import estimate_conditions
 from mptjax.pipelines.diagnose import diagnose
 from mptjax.plot.common import thinned, usable_frames
 from mptjax.report.view import interactive_view
-from mptjax.results import Track
+from mptjax.results import Finding, Track
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box, Cylinder
 
@@ -32,18 +34,19 @@ def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None,
     if not isinstance(track, Track):
         raise InputError(f"a report needs a Track, got {type(track).__name__}")
     usable_frames(track)
-    summary = Summary()
+    summary = Summary(offsets_known=has_offsets(rig))
     summary.add(track, 1 + np.arange(len(track.status)))
     quality = []
     if readings is not None:
         summary.faults |= {fault[:2]: str(fault) for fault in diagnose(rig, readings)}
-        quality.append(
-            _panel(
-                "Residual of each channel; a background shows as an offset",
-                WIDE,
-                lambda ax: plot.residuals(rig, readings, track, ax),
+        summary.findings = summary.findings or _findings(rig, readings, track)
+        quality = [
+            _panel(caption, WIDE, partial(draw, rig, readings, track))
+            for caption, draw in (
+                ("Residual of each channel; a background shows as an offset", plot.residuals),
+                ("Spectrum of the residuals; hum shows as lines, and a slow error as a rise", plot.residual_spectrum),
             )
-        )
+        ]
     grid = _grid(track, rig)
     fields = {
         "Occupancy": flow.occupancy,
@@ -75,6 +78,13 @@ def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None,
     )
     with atomically(path) as file:
         file.write_text(page, "utf-8")
+
+
+def _findings(rig: Rig, readings: Any, track: Track) -> tuple[Finding, ...]:
+    """What the start of the recording shows. A text track does not keep that."""
+    start = slice(chunk_frames(rig.channels))
+    timed = len(readings) == len(track.times) and np.isfinite(track.times[start]).any()
+    return estimate_conditions(rig, readings[start], track.times[start] if timed else None).findings
 
 
 def _panel(caption: str, size: tuple[float, float], draw: Callable[[Any], Any]) -> dict[str, Any]:

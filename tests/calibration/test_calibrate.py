@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 import mptjax as mpt
 from benchmarks.common import rms
 from mptjax.io.save import save_poses
-from tests.support import CUBE, MEASURED, needs_measured, poses, readings_of
+from tests.support import CUBE, MEASURED, needs_measured, poses, readings_in_turn, readings_of, waved
 
 DRAWN = CUBE.replace(noise=None)
 
@@ -93,3 +93,46 @@ def test_bad_references_are_named(tmp_path, run):
     assert status == 1 and "poses.csv" in error and "do not overlap" in error and not (tmp_path / "new.toml").exists()
     with pytest.raises(mpt.InputError, match="at least 10 usable frames"):
         mpt.calibrate(DRAWN, readings_of(CUBE, position, moment)[:5])
+
+
+@pytest.mark.parametrize("turned", [True, False])
+def test_a_marker_off_the_centre_and_a_late_reference_stay_out_of_the_rig(turned):
+    true, (times, pose) = as_built(2), waved(0)
+    readings = np.stack([readings_of(true, *pose(times + start), seed=0) for start in (0, 10)])
+    position, moment = pose(np.stack([times - 0.137, times + 10]))
+    found = mpt.calibrate(DRAWN, readings, (position + 0.009 * moment / 0.05, moment * turned), times=times)
+    assert found.marker == pytest.approx(0.009, abs=1e-4)
+    assert found.lags[0] == pytest.approx(0.137, abs=3e-4) and found.lags[1] == 0
+    assert [(finding.kind, finding.recording) for finding in found.findings] == [("marker", 0), ("lag", 0)]
+    np.testing.assert_allclose(found.rig.positions, true.positions, atol=3e-4)
+
+
+def test_a_marker_that_never_turns_leaves_a_right_rig_as_it_is():
+    position, moment = poses(80, 5)
+    moment = np.broadcast_to(moment[0], moment.shape)
+    found = mpt.calibrate(DRAWN, readings_of(CUBE, position, moment, seed=0), (position + 0.18 * moment, moment))
+    assert found.marker == pytest.approx(0.009, abs=1e-4)
+    assert np.array_equal(found.rig.positions, DRAWN.positions) and np.array_equal(found.rig.axes, DRAWN.axes)
+
+
+@pytest.mark.parametrize("referenced", [True, False])
+def test_the_shape_and_the_delays_are_fitted_and_saved(referenced, tmp_path):
+    true, (times, pose) = as_built(3).replace(source=mpt.CylinderMagnet(0.004, 0.012)), waved(1, 8)
+    delay = (np.arange(8) - 3.5) * 4e-4
+    readings = readings_in_turn(true, pose, times, delay)
+    found = mpt.calibrate(DRAWN, readings, pose(times) if referenced else None, times=times)
+    mpt.save_rig(found.rig, tmp_path / "rig.toml")
+    rig = mpt.load_rig(tmp_path / "rig.toml")
+    # The leading multipole goes with this difference.
+    assert rig.source.height**2 - 0.75 * rig.source.diameter**2 == pytest.approx(132e-6, rel=0.1)
+    np.testing.assert_allclose(rig.delay, np.repeat(delay, 3), atol=2e-4)
+    assert [finding.kind for finding in found.findings] == ["shape", "delays"] and found.marker == 0
+
+
+@pytest.mark.parametrize("referenced", [True, False])
+def test_a_magnet_that_never_moved_is_named(referenced):
+    position, moment = (np.repeat(part, 300, 0) for part in poses(1, 6))
+    with pytest.raises(mpt.InputError, match="the magnet never moved"):
+        mpt.calibrate(
+            DRAWN, readings_of(as_built(0), position, moment, seed=0), (position, moment) if referenced else None
+        )
