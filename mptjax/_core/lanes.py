@@ -17,6 +17,9 @@ from jaxtyping import Array, Bool, Float, Shaped
 from mptjax._core.arrays import is_traced
 from mptjax._core.backend import on_cpu
 
+Count = Array | int | None
+"""How many rows of a block are real. `None` takes all, in a loop of fixed length, which can be differentiated."""
+
 
 def tile_size(frames: int, channels: int, starts: int = 1) -> int:
     """How many of `frames` (a power of two) to work on at once: a cache-full on a CPU, many elsewhere."""
@@ -144,11 +147,14 @@ def quadratic(matrix: Float[Array, "n n ..."], vector: Float[Array, "n ..."]) ->
     return total(vector * total(matrix * vector[:, None]))
 
 
-def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Any) -> Any:
+def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Count) -> Any:
     """Apply `function` to the first `count` of `rows`, a tile at a time. Rows past the last tile give zeros."""
     size = len(jax.tree.leaves(rows)[0])
     if size == tile:
         return function(rows)
+    if count is None:
+        tiles = lax.map(jax.checkpoint(function), jax.tree.map(lambda a: a.reshape(-1, tile, *a.shape[1:]), rows))
+        return jax.tree.map(lambda a: a.reshape(size, *a.shape[2:]), tiles)
     function = jax.jit(function)  # traced once, for its shapes and its use
     shapes = jax.eval_shape(function, jax.tree.map(lambda a: a[:tile], rows))
 

@@ -34,7 +34,7 @@ def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, **static: Any)
     """`kernel(shared, block of rows, count, **static)` over all `rows`, a pytree with one leading axis.
 
     Blocks are padded with zeros to `size`, and `count` says how many rows are real. Concrete input gives NumPy
-    results; traced input is looped over inside the trace.
+    results; traced input is looped over inside the trace, with `None` for the count.
     """
     leaves, structure = jax.tree.flatten(rows)
     length = len(leaves[0])
@@ -106,15 +106,15 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def _map_traced(function: Callable[..., Any], shared: Any, rows: Any, length: int, size: int) -> Any:
-    size = min(size, _power_of_two(length))
+    # The padding is solved too, so there is little of it. It repeats a row, as zeros would put NaN into gradients.
+    size = min(size, whole := _power_of_two(length), max(whole // 8, 1024))
     blocks = max(1, -(-length // size))
 
     def split(array: Any) -> jax.Array:
         padding = [(0, blocks * size - length)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, padding).reshape(blocks, size, *array.shape[1:])
+        return jnp.pad(array, padding, "edge").reshape(blocks, size, *array.shape[1:])
 
-    counts = np.clip(length - size * np.arange(blocks), 0, size).astype(np.int32)
-    results = lax.map(lambda block: function(shared, *block), (jax.tree.map(split, rows), counts))
+    results = lax.map(lambda block: function(shared, block, None), jax.tree.map(split, rows))
     return jax.tree.map(lambda a: a.reshape(blocks * size, *a.shape[2:])[:length], results)
 
 

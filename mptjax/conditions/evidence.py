@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric, namespace, unit
 from mptjax._core.lanes import (
+    Count,
     gram,
     map_tiles,
     position_variance,
@@ -120,7 +121,7 @@ def _by_channel(model: Model, rows: Float[Array, "rows slots lanes"]) -> Float[N
 
 
 @Kernel
-def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> Evidence:
+def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> Evidence:
     model, hold = shared
 
     def tile(posed: Posed) -> Evidence:
@@ -153,7 +154,7 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> E
 
 
 @Kernel
-def _leverage_block(shared: tuple[Model, Array], rows: Posed, count: Array) -> Leverage:
+def _leverage_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> Leverage:
     model, hold = shared
 
     def tile(posed: Posed) -> Leverage:

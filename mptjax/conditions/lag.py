@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from mptjax._core.arrays import TINY, Numeric, dot, namespace, normalised
-from mptjax._core.lanes import map_tiles, stored, tile_size, total
+from mptjax._core.lanes import Count, map_tiles, stored, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import When
@@ -102,7 +102,7 @@ def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Nume
 
 
 @Kernel
-def _lag_block(model: Model, rows: _Around, count: Array) -> tuple[Numeric, ...]:
+def _lag_block(model: Model, rows: _Around, count: Count) -> tuple[Numeric, ...]:
     return map_tiles(lambda part: _lag(model, part), rows, tile_size(len(rows.poses), model.channels), count)
 
 

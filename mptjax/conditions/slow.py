@@ -14,7 +14,7 @@ import scipy.optimize
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric
-from mptjax._core.lanes import gram, map_tiles, outer, product, tile_size, total
+from mptjax._core.lanes import Count, gram, map_tiles, outer, product, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.evidence import Posed
@@ -144,7 +144,7 @@ def slow_covariance(model: Model, posed: Posed, present: Numeric, slow: Slow, ho
 
 
 @Kernel
-def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Array) -> Array:
+def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Count) -> Array:
     model, hold = shared
 
     def tile(part: tuple[Posed, Slow]) -> Array:

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from mptjax._core.arrays import Numeric, dot, normalised
 from mptjax._core.backend import on_cpu
-from mptjax._core.lanes import map_selected, quadratic, tile_size, total
+from mptjax._core.lanes import Count, map_selected, quadratic, tile_size, total
 from mptjax._core.ranking import pick
 from mptjax._runtime.kernels import Kernel
 from mptjax.paper.beta import follow
@@ -90,7 +90,7 @@ def sensor_pairs(counts: tuple[int, ...]) -> np.ndarray:
 
 
 @Kernel
-def pairs_block(model: Model, rows: PairRows, count: Array, weighted: bool) -> Rows:
+def pairs_block(model: Model, rows: PairRows, count: Count, weighted: bool) -> Rows:
     """The average of the pairs' poses. If `weighted`, each counts by how well it explains all the channels."""
     model = model.holding(False)
     frames = prepare(model, rows.observed)

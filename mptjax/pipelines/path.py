@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import scipy.ndimage
 
 from mptjax._core.arrays import Numeric, is_traced
 from mptjax.conditions.clock import Timing, timing
@@ -20,6 +21,8 @@ from mptjax.solve.model import Model
 
 STRETCH, ROUNDS, SETTLED = 3400, 8, 0.02
 """The frames whose path gives the strength, the most steps, and the last step in single frames' standard errors."""
+NEARBY = 65
+"""The magnet is taken to be there if it shows in any of so many frames around."""
 
 
 def smoothed_path(
@@ -58,7 +61,9 @@ def with_path_strength(job: Job, conditions: Conditions, times: Numeric) -> Cond
     for _ in range(ROUNDS):
         anchors = from_fits(model, fits, strength)
         path = smoothed_path(model, observed, conditions.model_error[weak], time, anchors, steady)
-        posed, dof = held_at(model, observed, path.pose, anchors.strength, anchors.chosen.anchored)
+        # The anchors alone would not do: they are the frames whose noise makes the magnet look strong.
+        there = scipy.ndimage.maximum_filter1d(anchors.chosen.anchored, NEARBY, axis=1)
+        posed, dof = held_at(model, observed, path.pose, anchors.strength, there)
         change = change_of_strength(model, evidence(model, posed, True, job.block), dof)[:, 0]
         strength = (model.moment_unit * anchors.strength[:, 0] * (1 + change)).astype(model.dtype)
         if (np.abs(change) < SETTLED * error).all():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace
 from mptjax._core.errors import InputError
 from mptjax._runtime.blocks import returned_like
 from mptjax.conditions.clock import Timing, checked_times, timing
@@ -33,8 +33,8 @@ def track(
     *,
     conditions: Conditions | None = None,
     noise: Noise | None = None,
-    strength: float | None = None,
-    smoothness: tuple[float, float] | None = None,
+    strength: Scalar | None = None,
+    smoothness: Any = None,
     max_gap: int = 50,
 ) -> Track:
     """The trajectory that best explains `readings` (..., frames, channels), in T, taken at `times` (s).
@@ -58,7 +58,11 @@ def track(
     if noise is not None or strength is not None:
         rig = rig.replace(noise=noise or rig.noise, moment=rig.moment if strength is None else strength)
     solve = functools.partial(_in_one_piece, rig, given=conditions, smoothness=smoothness, max_gap=max_gap)
-    if conditions is None and values.shape[-2] > longest_chunk(rig.channels) and not is_traced(rig, values, times):
+    if (
+        conditions is None
+        and values.shape[-2] > longest_chunk(rig.channels)
+        and not is_traced(rig, values, times, smoothness)
+    ):
         result = in_chunks(solve, np.asarray(values), times)
     else:
         result = solve(values, times)
@@ -67,12 +71,7 @@ def track(
 
 
 def _in_one_piece(
-    rig: Rig,
-    readings: Numeric,
-    times: Numeric,
-    given: Conditions | None,
-    smoothness: tuple[float, float] | None,
-    max_gap: int,
+    rig: Rig, readings: Numeric, times: Numeric, given: Conditions | None, smoothness: Any, max_gap: int
 ) -> Track:
     """The track, with what evens out its times in their place, or a bare zero."""
     job = Job.of(rig, readings).on_host()
@@ -100,12 +99,14 @@ def _in_one_piece(
     return Track(times=shift, **job.shaped(fields), **job.findings(conditions))
 
 
-def _steady(model: Model, time: Timing, smoothness: tuple[float, float] | None) -> Numeric:
+def _steady(model: Model, time: Timing, smoothness: Any) -> Numeric:
     """The kicks' variance for each typical interval, (recordings, 1, 2), in the model's units; zero to learn it."""
     if smoothness is None:
         return np.zeros((len(time.tick), 1, 2), model.dtype)
-    if np.shape(smoothness) != (2,) or not all(0 < value < np.inf for value in smoothness):
+    xp = namespace(model, time, smoothness)
+    if np.shape(smoothness := xp.asarray(smoothness)) != (2,) or not (
+        is_traced(smoothness) or np.all((smoothness > 0) & np.isfinite(smoothness))
+    ):
         raise InputError(f"smoothness must be two positive numbers, in m/s and rad/s, got {smoothness}")
-    xp = namespace(model, time)
     wander = xp.stack([smoothness[0] / model.length, smoothness[1] + 0 * model.length])
     return xp.clip(wander**2 * time.tick[..., None] ** 3, 1e-18, 1e4).astype(model.dtype)

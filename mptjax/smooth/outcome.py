@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from mptjax._core.arrays import Numeric, Scalar, namespace
-from mptjax._core.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.lanes import Count, map_tiles, position_variance, tile_size
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
@@ -79,7 +79,7 @@ def outcome(
 
 
 @Kernel
-def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Array) -> dict[str, Array]:
+def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Count) -> dict[str, Array]:
     return map_tiles(lambda part: _decide(model, *part), rows, tile_size(len(rows[0].kept), 1), count)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from mptjax._core.arrays import TINY, Numeric, dot
 from mptjax._core.backend import on_cpu
-from mptjax._core.lanes import gram, identity, position_variance, stored, total
+from mptjax._core.lanes import Count, gram, identity, position_variance, stored, total
 from mptjax._runtime.cache import kernel_result
 from mptjax._runtime.kernels import Kernel
 from mptjax.smooth.first_path import first_path, strides
@@ -92,7 +92,7 @@ class _Pass(NamedTuple):
 
 
 @Kernel
-def smooth_block(model: Model, windows: Stretches, count: Array) -> Smoothed:
+def smooth_block(model: Model, windows: Stretches, count: Count) -> Smoothed:
     """Gauss-Newton on each window, which learns the kicks' variances and spots spikes as it goes."""
     start, variance = (jnp.asarray(a).T for a in (windows.start, windows.variance))
     by_frame = jax.tree.map(lambda a: a.swapaxes(0, 1), windows.observed)

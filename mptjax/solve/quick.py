@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from mptjax._core.arrays import Numeric, dot
-from mptjax._core.lanes import map_tiles, position_variance, tile_size
+from mptjax._core.lanes import Count, map_tiles, position_variance, tile_size
 from mptjax._core.least_squares import Minimum, Problem, minimise
 from mptjax._runtime.kernels import Kernel
 from mptjax.results import Status
@@ -29,7 +29,7 @@ FLAT = 0.1
 
 
 @Kernel
-def quick_block(shared: tuple[Model, Numeric], rows: Observed, count: Array) -> tuple[Rows, Array, Array]:
+def quick_block(shared: tuple[Model, Numeric], rows: Observed, count: Count) -> tuple[Rows, Array, Array]:
     """The numbered attempt's rows, the frames that another attempt may mend, and those that are doubtful."""
     model, attempt = shared
     grid = coarse_grid(model, attempt)

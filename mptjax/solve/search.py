@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import dot
-from mptjax._core.lanes import diagonal, map_tiles, outer, quadratic, tile_size, total
+from mptjax._core.lanes import Count, diagonal, map_tiles, outer, quadratic, tile_size, total
 from mptjax._core.ranking import pick
 from mptjax._runtime.kernels import Kernel
 from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, prepare
@@ -47,11 +47,11 @@ class Starts:
 
 
 @Kernel
-def search_block(model: Model, rows: Observed, count: Array) -> Rows:
+def search_block(model: Model, rows: Observed, count: Count) -> Rows:
     return over_search_tiles(_search, model, rows, count)
 
 
-def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, count: Array) -> Any:
+def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, count: Count) -> Any:
     """`function(model, function that gives starts, tile of rows)`, in tiles sized for the many starts of a search."""
     starts = model.starts or Starts()
     find = starts.finder(model)

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, Numeric, dot, namespace, normalised
-from mptjax._core.lanes import diagonal, quadratic, total
+from mptjax._core.lanes import Count, diagonal, quadratic, total
 from mptjax._core.ranking import lowest, pick, repeats
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import median
@@ -69,7 +69,7 @@ def options_of(model: Model, observed: Observed, strength: Numeric, hold: bool) 
 
 
 @Kernel
-def _options_block(shared: tuple[Model, Array], rows: tuple[Observed, Array], count: Array) -> Options:
+def _options_block(shared: tuple[Model, Array], rows: tuple[Observed, Array], count: Count) -> Options:
     model, hold = shared
 
     def solve(model: Model, starts_for: Callable[[Frames], Array], part: tuple[Observed, Array]) -> Options:
@@ -118,7 +118,7 @@ def common_strength(options: Options) -> tuple[Numeric, Numeric]:
 
 
 @Kernel
-def choose_block(shared: None, rows: tuple[Options, Array], count: Array) -> Chosen:
+def choose_block(shared: None, rows: tuple[Options, Array], count: Count) -> Chosen:
     """The cheapest path through each window's options (Viterbi), given the intervals between its frames."""
     options = jax.tree.map(lambda a: jnp.moveaxis(a, (0, 1, 2), (-1, -2, -3)), rows[0])
     intervals, usable = rows[1].T, options.cost.min(0) < IMPOSSIBLE

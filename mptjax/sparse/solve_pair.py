@@ -11,7 +11,7 @@ from jaxtyping import Array
 from mptjax._core.arrays import Numeric, working_dtype
 from mptjax._core.checks import as_floats, checked
 from mptjax._core.errors import InputError
-from mptjax._core.lanes import diagonal, map_tiles, sweep, tile_size, total
+from mptjax._core.lanes import Count, diagonal, map_tiles, sweep, tile_size, total
 from mptjax._core.ranking import lowest, repeats
 from mptjax._runtime.blocks import block_size, map_blocks, returned_like
 from mptjax._runtime.kernels import Kernel
@@ -63,7 +63,7 @@ def solve_pair(sensors: Any, fields: Any) -> PairSolutions:
 
 
 @Kernel
-def _solve_block(model: Model, rows: Array, count: Array) -> PairSolutions:
+def _solve_block(model: Model, rows: Array, count: Count) -> PairSolutions:
     tile = tile_size(len(rows), model.channels, STARTS)
 
     def prepared(model: Model, rows: Array) -> Frames:

@@ -9,18 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, is_traced, namespace, working_dtype
+from mptjax._core.arrays import Numeric, namespace, working_dtype
 from mptjax._core.checks import as_poses
 from mptjax._core.errors import InputError
-from mptjax._core.lanes import map_tiles, position_variance, stored, tile_size
+from mptjax._core.lanes import Count, map_tiles, position_variance, stored, tile_size
 from mptjax._runtime.blocks import block_size, map_blocks, returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.rig.instrument import MICROTESLA, Instrument
 from mptjax.rig.rig import Rig, check_rig
 from mptjax.uncertainty.information import Channels, covariance, largest_eigenvalue, orientation_variance, unit_reading
-
-FIXED_BLOCK = 1024
-"""A block up to this size always takes all its tiles, which reverse-mode differentiation needs."""
 
 _Seen = tuple[Instrument, Channels | None]
 
@@ -96,16 +93,11 @@ _MEASURES: dict[str, Callable[..., Any]] = {
 
 
 @Kernel
-def _block(seen: _Seen, rows: tuple[Array, Array], count: Array, measure: str, known: bool) -> Any:
+def _block(seen: _Seen, rows: tuple[Array, Array], count: Count, measure: str, known: bool) -> Any:
     def tile(part: tuple[Array, Array]) -> Any:
         return _MEASURES[measure](seen, *stored((part[0].T, part[1].T)), known)
 
-    # Padding has no moment, which would put NaN into the gradient.
-    real = (jnp.arange(len(rows[0])) < count)[:, None]
-    rows = jax.tree.map(lambda a: jnp.where(real, a, a[0]), rows)
-    return map_tiles(
-        tile, rows, tile_size(len(real), seen[0].channels), len(real) if len(real) <= FIXED_BLOCK else count
-    )
+    return map_tiles(tile, rows, tile_size(len(rows[0]), seen[0].channels), count)
 
 
 def over_poses(measure: str, rig: Rig, position: Any, moment: Any, known_strength: bool | None = None) -> Any:
@@ -121,7 +113,5 @@ def over_poses(measure: str, rig: Rig, position: Any, moment: Any, known_strengt
     rows = tuple(namespace(a).broadcast_to(a, shape).reshape(-1, 3).astype(dtype) for a in (x - instrument.origin, m))
     known = rig.moment is not None if known_strength is None else known_strength
     size = block_size(math.prod(shape[:-1]), rig.channels)
-    if is_traced(seen, rows):
-        size = min(size, FIXED_BLOCK)
     found = map_blocks(_block, seen, rows, size, measure=measure, known=known)
     return returned_like(jax.tree.map(lambda a: a.reshape(shape[:-1] + a.shape[1:]), found), position, moment)

@@ -135,11 +135,11 @@ def test_fast_clean_motion_has_velocities_wherever_it_is_ok():
 
 
 def test_a_weak_magnets_strength_is_not_biased():
-    readings = readings_of(CUBE, POSITION, MOMENT / 25, seed=7)
+    readings = readings_of(CUBE, POSITION, MOMENT / 50, seed=7)
     frames, path = (
         np.nanmedian(np.linalg.norm(s(RIG, readings, TIMES).moment, axis=1)) for s in (mpt.locate, mpt.track)
     )
-    assert frames > 1.08 * 0.05 / 25 and path == pytest.approx(0.05 / 25, rel=0.03)
+    assert frames > 1.08 * 0.05 / 50 and path == pytest.approx(0.05 / 50, rel=0.03)
 
 
 @pytest.mark.parametrize("channel", [1, 7])

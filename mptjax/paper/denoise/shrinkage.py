@@ -13,7 +13,7 @@ from mptjax._core.arrays import Numeric, Same, is_traced, namespace, working_dty
 from mptjax._core.backend import on_cpu
 from mptjax._core.checks import as_floats
 from mptjax._core.errors import InputError
-from mptjax._core.lanes import stored
+from mptjax._core.lanes import Count, stored
 from mptjax._core.series import filled
 from mptjax._core.statistics import GAUSSIAN_MEDIAN
 from mptjax._runtime.blocks import map_blocks, returned_like
@@ -55,7 +55,7 @@ def wavelet(series: Any, *, wavelet: str = "coif2", levels: int = 5, boundary: s
 
 
 @Kernel
-def _shrink_block(shared: None, rows: tuple[Array, Array | None], count: Array, **options: Any) -> Numeric:
+def _shrink_block(shared: None, rows: tuple[Array, Array | None], count: Count, **options: Any) -> Numeric:
     return _shrunk(*rows, **options)
 
 
