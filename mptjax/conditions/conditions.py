@@ -27,6 +27,7 @@ class Conditions(eqx.Module):
         white: whether the noise has shown itself to be independent from frame to frame, and so to be no misfit.
         strength: the magnet's (A·m²), from a sample of the frames.
         strength_error: the relative error of the strength in one frame, for a path; else zero.
+        unseen_bend: how far from linear, at 1 mT, the sensors may be without its showing; for a path, else zero.
         unfitted: whether a disturbance shows that the data cannot determine.
         disturbances: linear terms, each with its `coefficients` (T) and its `basis` in time.
         source: the magnet's fitted shape, in place of the rig's point.
@@ -48,6 +49,7 @@ class Conditions(eqx.Module):
     white: Numeric
     strength: Numeric
     strength_error: Numeric
+    unseen_bend: Numeric
     unfitted: Numeric
     unexplained: Numeric
     frames: int = eqx.field(static=True)

@@ -249,7 +249,7 @@ class _Case:
         slow = slow_part(self.held(), self.unresolved)
         shared = slow.is_shown
         if (bend := bend_of(self.terms)) is not None:
-            slow = slow.at_least(bend.doubt)
+            slow, survey = slow.at_least(bend.doubt), survey._replace(unseen_bend=0 * survey.unseen_bend)
         findings = [term.finding(scene, self.inquiry.timed) for term in self.terms]
         if shared or survey.model_error[0] or model.noise_known:
             findings += likeliest_cause(scene, shared)

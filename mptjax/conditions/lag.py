@@ -20,8 +20,9 @@ from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import When
 from mptjax.results import Status
 from mptjax.rig.instrument import MICROTESLA
+from mptjax.rig.noise import noise_variance
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANYWHERE, Observed
+from mptjax.solve.frames import ANYWHERE, NoiseLevel, Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 from mptjax.sources.source import Source
@@ -36,6 +37,10 @@ THIRD = 0.15
 """A steady spin's third derivative, over the cube of its speed, acts like this much error in each pose."""
 CORNER_DOUBT = 0.22
 """The share of a corner's kick that is in doubt in each channel. All share that error, so it is generous."""
+SHARED = 8.0
+"""What a doubt far beyond the noise adds to the factor on a path's covariance: it triples the standard errors."""
+RESIDUE = 0.01
+"""The share of the whole effect that is in doubt, as the delays and the path are only estimates."""
 LEG = 0.2
 """A squared kick beside a corner is its leg's curvature if under this share of the corner's, or else another one."""
 SMOOTH = 2.0
@@ -77,6 +82,17 @@ def lagged(model: Model, observed: Observed, fits: Rows, when: When, delay: Nume
     """`observed`, with what each channel's `delay` (recordings, channels) adds along the path through the `fits`."""
     effect, doubt, _ = lag_of(model, observed, fits, when, delay, block)
     return observed._replace(disturbance=observed.disturbance + effect, doubt=doubt)
+
+
+def widening_by_lag(observed: Observed, noise: NoiseLevel) -> Numeric:
+    """The factor on a path's covariance. The doubt is one error of all channels, and it pulls the neighbours."""
+    if observed.doubt is None:
+        return np.ones((1, 1), noise.absolute.dtype)
+    xp = namespace(observed, noise)
+    variance = noise_variance(noise.absolute[:, None, None], noise.relative[:, None, None], observed.readings)
+    share = xp.pad(xp.nan_to_num(observed.doubt**2 / variance).mean(-1), ((0, 0), (1, 1)))
+    share = xp.maximum(share[:, 1:-1], xp.maximum(share[:, :-2], share[:, 2:]))
+    return 1 + SHARED * share / (1 + share)
 
 
 def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Numeric, block: int) -> tuple[Numeric, ...]:
@@ -124,7 +140,7 @@ def _lag(model: Model, around: _Around) -> tuple[Numeric, ...]:
     slopes = stored(jnp.concatenate([then.by_position, then.by_moment]))
     parts = (
         then.value - now.value,
-        jnp.abs(u) * jnp.sqrt(total((slopes * loose) ** 2) + TINY),
+        jnp.sqrt(u * u * total((slopes * loose) ** 2) + (RESIDUE * (then.value - now.value)) ** 2 + TINY),
         forward * total(slopes * velocity) / tick,
     )
     return tuple(MICROTESLA * model.unslotted(jnp.where(jnp.isfinite(poses[0, AROUND]), a, 0)).T for a in parts)

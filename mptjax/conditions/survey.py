@@ -22,7 +22,7 @@ from mptjax.conditions.evidence import STRENGTH, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
 from mptjax.conditions.strength import WEAK
-from mptjax.conditions.suspicion import HINT, PATH_RUN, PLAIN, RUN, SIGN, has_bad_channel, structure
+from mptjax.conditions.suspicion import HINT, PATH_RUN, PLAIN, RUN, SIGN, has_bad_channel, structure, unseen_bend
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import NoiseLevel
@@ -72,11 +72,12 @@ class Survey(NamedTuple):
     scale: Numeric
     unresolved: Numeric
     strength_error: Numeric
+    unseen_bend: Numeric
 
     @classmethod
     def plain(cls, noise: NoiseLevel, knots: int = 2) -> "Survey":
         count, dtype = len(noise.absolute), noise.absolute.dtype
-        no, zero = np.zeros((5, count), bool), np.zeros((5, count), dtype)
+        no, zero = np.zeros((5, count), bool), np.zeros((6, count), dtype)
         field, unknown = np.zeros((count, knots, 3), dtype), np.full(count, np.nan, dtype)
         return cls._make([noise, no[0], field, np.zeros(count, np.int32), unknown, *no[1:], *zero])
 
@@ -94,6 +95,7 @@ class Survey(NamedTuple):
             self.white,
             self.strength,
             self.strength_error,
+            self.unseen_bend,
             self.unfitted,
             self.unexplained,
             frames,
@@ -278,6 +280,8 @@ class Surveyor:
             tested = evidence(model, posed.with_noise(found.noise).with_strength(found.strength), True, self.block)
             found = found._replace(strength_error=median(tested.reduced[..., STRENGTH, STRENGTH], dof > 0) ** -0.5)
             tested, spare = choose(found.strength_error > WEAK, (left, spare), (tested, spare + (spare > 0)))
+        if self.path:
+            found = found._replace(unseen_bend=unseen_bend(tested, spare).astype(model.dtype))
         sign = structure(tested, spare, readings, self.run).astype(model.dtype)
         found = found._replace(
             bad_channel=has_bad_channel(model, left, dof, readings, found.noise),

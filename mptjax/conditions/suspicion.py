@@ -20,6 +20,8 @@ WORSE = 1.7
 """How many times the typical channel's residual a healthy one can have, given that poses absorb them unequally."""
 WILD_SHARE = 0.01
 """The share of the frames that may fit poorly, before any channel is suspected."""
+USUAL = 0.02
+"""How far from linear a magnetometer is at 1 mT. Data sheets give up to 1% of ranges of that order."""
 ABSURD, BEYOND_STATED = 0.1, 2.0
 """A fit can spread a gross fault over all channels. It then shows as this much relative noise, or as this many times
 the stated variance.
@@ -46,22 +48,35 @@ def structure(left: Evidence, dof: Numeric, readings: Recordings, run: int) -> N
     They may be correlated, or offset, or look like a magnet's shape or like sensors that are not linear. The frames
     may be held to a strength that is a little off.
     """
-    xp, chi_square = namespace(left, dof), left.chi_square
-    # Every frame is scaled to the same chi-square, so that none can raise an alarm alone.
-    say = xp.where((dof > 0) & xp.isfinite(chi_square), dof / chi_square, 0).astype(left.residual.dtype)
+    xp = namespace(left, dof)
+    say, normal = _pooled(left, dof)
     residual = xp.where(say[..., None] > 0, left.residual, 0) * xp.sqrt(say)[..., None]
     products = [xp.einsum("rfc,rfc->rf", residual[:, lag:], residual[:, :-lag]) for lag in range(1, RUN)]
     signs = [xp.abs(terms.sum(1)) / xp.sqrt((terms**2).sum(1) + TINY) for terms in products]
     means = xp.einsum("rfc->rc", residual) ** 2 / (xp.einsum("rfc,rfc->rc", residual, residual) + TINY)
     signs.append(deviations(means.mean(-1) * dof.max(1), dof.max(1)))  # the channels share a frame's freedom
 
-    normal = xp.einsum("rf,rfij->rij", say, xp.where(say[..., None, None] > 0, left.reduced, 0))
-    by_strength = normal[:, STRENGTH] / xp.sqrt(xp.maximum(normal[:, STRENGTH, STRENGTH], 1))[:, None]
-    normal = normal - by_strength[:, None] * by_strength[..., None]
     signs += [xp.abs(normal[:, row, RESIDUAL]) / xp.sqrt(xp.abs(normal[:, row, row]) + TINY) for row in (SHAPE, CUBE)]
     if RUN < run <= dof.shape[1]:
         signs.append(_near_sensors(residual, readings, run))
     return xp.nan_to_num(xp.stack(signs)).max(0)
+
+
+def unseen_bend(left: Evidence, dof: Numeric) -> Numeric:
+    """The RMS of the sensors' relative error at 1 mT, given this sample and what is `USUAL`."""
+    xp, normal = namespace(left, dof), _pooled(left, dof)[1]
+    variance = 1 / (xp.abs(normal[:, CUBE, CUBE]) + USUAL**-2)
+    return xp.nan_to_num(xp.sqrt(variance + (variance * normal[:, CUBE, RESIDUAL]) ** 2))
+
+
+def _pooled(left: Evidence, dof: Numeric) -> tuple[Numeric, Numeric]:
+    """Each frame's say, and their normal equations together, with the strength eliminated."""
+    xp, chi_square = namespace(left, dof), left.chi_square
+    # Every frame is scaled to the same chi-square, so that none can raise an alarm alone.
+    say = xp.where((dof > 0) & xp.isfinite(chi_square), dof / chi_square, 0).astype(left.residual.dtype)
+    normal = xp.einsum("rf,rfij->rij", say, xp.where(say[..., None, None] > 0, left.reduced, 0))
+    by_strength = normal[:, STRENGTH] / xp.sqrt(xp.maximum(normal[:, STRENGTH, STRENGTH], 1))[:, None]
+    return say, normal - by_strength[:, None] * by_strength[..., None]
 
 
 def _near_sensors(residual: Numeric, readings: Recordings, run: int) -> Numeric:

@@ -11,6 +11,7 @@ from mptjax._core.errors import InputError
 from mptjax._runtime.blocks import returned_like
 from mptjax.conditions.clock import Timing, checked_times, timing
 from mptjax.conditions.conditions import Conditions
+from mptjax.conditions.lag import widening_by_lag
 from mptjax.pipelines.chunks import in_chunks, longest_chunk
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.path import smoothed_path
@@ -92,7 +93,10 @@ def _in_one_piece(
             observed, fits = job.fitted(conditions)
             anchors = from_fits(model, fits, conditions.path_strength)
             smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
-        fields = outcome(model, conditions, time, anchors, smoothed, fits, smoothness is not None, max_gap, block)
+        lagging = widening_by_lag(observed, conditions.noise)
+        fields = outcome(
+            model, conditions, time, anchors, smoothed, fits, lagging, smoothness is not None, max_gap, block
+        )
         if conditions.slow is not None:
             fields = widened(job, conditions, observed, fields, conditions.slow, time.tick)
     fields["status"] = job.flagged(conditions, fields["status"])

@@ -31,6 +31,8 @@ POOR = 4.5
 """How rare, in deviations, a chi-square must be to fail. It is above that of one frame, as a path also lags a turn."""
 ASTRAY = 5.0
 """How far the path may be from a frame's own good fit, in that fit's whole standard errors."""
+MOST_BEND = 0.01
+"""The largest relative error of a sensor within its range."""
 UNSETTLED = 3.0
 """The last pass may move a frame by this many standard errors."""
 
@@ -47,6 +49,8 @@ class _Context(NamedTuple):
     strength: Numeric
     tick: Numeric
     imposed: Numeric
+    unseen_bend: Numeric
+    lagging: Numeric
 
 
 def outcome(
@@ -56,11 +60,15 @@ def outcome(
     anchors: Anchors,
     smoothed: Smoothed,
     fits: Rows | None,
+    lagging: Numeric,
     imposed: bool,
     max_gap: int,
     block: int,
 ) -> dict[str, Numeric]:
-    """The fields of the `Track`, each (recordings, frames, ·). An `imposed` smoothness holds even if it fits poorly."""
+    """The fields of the `Track`, each (recordings, frames, ·). An `imposed` smoothness holds even if it fits poorly.
+
+    `lagging` is a factor on each frame's covariance.
+    """
     xp, frames = namespace(anchors, time), time.bad.shape[1]
     before, after = neighbours(anchors.chosen.anchored & ~time.bad)
     short, sides = after - before - 1 <= max_gap, (before >= 0) * 1 + (after < frames)
@@ -74,6 +82,8 @@ def outcome(
         anchors.strength,
         xp.where((~time.bad).sum(-1, keepdims=True) > 1, time.tick, np.nan).astype(anchors.strength.dtype),
         np.full((1, 1), imposed),
+        conditions.unseen_bend[:, None],
+        lagging,
     )
     return frame_by_frame(functools.partial(map_blocks, _block, model, size=block), (smoothed, fits, context))
 
@@ -85,7 +95,7 @@ def _block(model: Model, rows: tuple[Smoothed, Rows | None, _Context], count: Co
 
 def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Context) -> dict[str, Numeric]:
     position, covariance = jnp.transpose(smoothed.pose[:, :3]), jnp.moveaxis(smoothed.covariance[:, :3, :3], 0, -1)
-    spread = position_variance(covariance)
+    spread, nearest = position_variance(covariance), model.nearest_sensor(position)
     fed = smoothed.fixes_a_pose & (smoothed.kept > FED * smoothed.used)
     fitting = smoothed.chi_square <= context.tolerance * chi_square_quantile(smoothed.kept, POOR)
     contested = jnp.array(False) if fits is None else fits.rivalled
@@ -100,9 +110,7 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
         flag(~measured & (~fed | (smoothed.used < COORDINATES)) & ~context.bad_time, Status.INTERPOLATED)
         | flag(~measured & (smoothed.used >= COORDINATES), Status.POOR_FIT)
         | flag(~(smoothed.unsettled < UNSETTLED**2), Status.NOT_CONVERGED)
-        | flag(
-            context.ambiguous | (measured & ~(spread < (WIDE * model.nearest_sensor(position)) ** 2)), Status.AMBIGUOUS
-        )
+        | flag(context.ambiguous | (measured & ~(spread < (WIDE * nearest) ** 2)), Status.AMBIGUOUS)
         | flag(outside(model, position, covariance) > WALL**2, Status.OUTSIDE_VOLUME)
     )
     moment_unit = model.moment_unit * context.strength[:, None]
@@ -110,7 +118,8 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     own = Rows(
         model.origin + model.length * smoothed.pose[:, :3],
         moment_unit * smoothed.pose[:, 3:],
-        smoothed.covariance * (units[:, None] * units[..., None]),
+        (context.lagging[:, None, None] * smoothed.covariance + _of_bend(context, nearest))
+        * (units[:, None] * units[..., None]),
         smoothed.chi_square,
         jnp.round(smoothed.kept).astype(jnp.int32),
         status,
@@ -140,6 +149,16 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
         values = _where(moving, values * per_second, jnp.nan)
         fields |= {f"velocity{suffix}": values[:, :3], f"angular_velocity{suffix}": values[:, 3:]}
     return fields
+
+
+def _of_bend(context: _Context, nearest: Array) -> Array:
+    """The covariance from a bend that the readings cannot rule out. Beside a sensor, it dwarfs that from the noise.
+
+    A relative error of the nearest sensor turns the moment by as much, and changes the distance by a third of it.
+    """
+    millitesla = 1.5e-3 * context.strength / jnp.maximum(nearest, 1e-3) ** 3
+    share = jnp.minimum(context.unseen_bend * jnp.minimum(millitesla, 1e3) ** 2, MOST_BEND)
+    return jax.vmap(jnp.diag)(jnp.repeat(jnp.stack([share * nearest / 3, share], 1) ** 2, 3, 1))
 
 
 def _where(condition: Numeric, first: Numeric, second: Scalar) -> Array:
