@@ -51,6 +51,13 @@ def as_precision(tree: Tree, dtype: Any, xp: ModuleType = np) -> Tree:
     )
 
 
+def fixed(tree: Tree) -> Tree:
+    """`tree` with no gradient. Under `grad` alone its leaves are then concrete, and come as NumPy arrays."""
+    if not is_traced(tree):
+        return tree
+    return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), lax.stop_gradient(tree))
+
+
 def repeat_while(again: Callable[[Tree], Any], step: Callable[[Tree], Tree], state: Tree, traced: bool) -> Tree:
     """`lax.while_loop` inside a trace; otherwise a Python loop, which compiles only the steps that it takes."""
     if traced:

@@ -38,12 +38,12 @@ def deviations(chi_square: Numeric, dof: Numeric) -> Numeric:
     return ((chi_square / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / (2 / (9 * dof)) ** 0.5
 
 
-def variance_factor(chi_square: Numeric, dof: Numeric) -> Scalar:
+def variance_factor(chi_square: Numeric, dof: Numeric) -> Numeric:
     """The factor on the noise variance that these frames show, leaving out outliers and frames with no `dof`."""
     xp = namespace(chi_square, dof)
     rough = median(chi_square / chi_square_quantile(dof, 0.0), dof > 0)
     inlier = (dof > 0) & (chi_square <= rough[..., None] * chi_square_quantile(dof, OUTLYING))
-    return xp.where(inlier, chi_square, 0).sum(-1) / xp.where(inlier, dof, 0).sum(-1)
+    return xp.asarray(xp.where(inlier, chi_square, 0).sum(-1) / xp.where(inlier, dof, 0).sum(-1))
 
 
 def rows_of(tree: Tree, which: Any) -> Tree:

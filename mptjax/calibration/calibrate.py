@@ -108,7 +108,7 @@ def calibrated(rig: Rig, takes: list[Take], referenced: bool, priors: Priors = P
     if (delays := shown).delay is not None:
         as_read = takes
         if rig.delay is None:  # the first fit has taken up some of their effect
-            takes = [undelayed(start.in_rig(rig).replace(delay=shown.delay[0]), take) for take in as_read]
+            takes = [undelayed(start.in_rig(rig).replace(delay=np.asarray(shown.delay)[0]), take) for take in as_read]
             frames, held, result = trained(start)
             start, again = result.values, shape_and_delays(result.values.in_rig(rig), as_read)
             delays = shown if again.delay is None else again

@@ -22,12 +22,13 @@ from mptjax.conditions.disturbances.hum import Hum
 from mptjax.conditions.disturbances.offsets import Offsets
 from mptjax.conditions.faults.naming import FAR_OFF, unsigned
 from mptjax.conditions.faults.screening import blank_faults
-from mptjax.conditions.investigation import Inquiry, Verdict, bend_of, delay_of, size_of
+from mptjax.conditions.investigation import KINDS, Inquiry, Verdict, bend_of, delay_of, size_of
 from mptjax.conditions.repeats import may_repeat, repeats
 from mptjax.conditions.sampling import Recordings
 from mptjax.conditions.shape import Shape, cylinders
 from mptjax.conditions.slow import Slow
 from mptjax.conditions.survey import FEWEST, Survey, Surveyor
+from mptjax.conditions.suspicion import CERTAIN
 from mptjax.conditions.term import Term
 from mptjax.results import Fault, Finding
 from mptjax.rig.rig import Rig
@@ -55,11 +56,15 @@ def estimate(
 ) -> Conditions:
     """The conditions of `readings` taken at `times` (recordings or 1, frames), with these `kinds` of term sought.
 
-    What to seek depends on the readings' values, so traced readings get only the survey.
+    What to seek depends on the readings' values, so traced readings get only the survey. If that shows what a closer
+    look would have cured, they are `unexplained`.
     """
     count, frames, channels = readings.shape
     if frames <= 2 * FEWEST or is_traced(surveyor.model, readings):
-        return _with_stated_delay(rig, surveyor.survey(readings, strength).conditions(frames, channels), times)
+        survey = surveyor.survey(readings, strength)
+        if frames > 2 * FEWEST and channels > surveyor.model.source.unknowns and kinds == KINDS:
+            survey = survey._replace(unexplained=(survey.sign > CERTAIN) | (survey.bad_channel & survey.model_error))
+        return with_stated_delay(rig, survey.conditions(frames, channels), times)
     values = np.asarray(readings)
     times, shift, findings = _clock(times, values)
     fresh, held = _without_repeats(rig, values)
@@ -95,10 +100,10 @@ def estimate(
         changes["clock"] = clock()
     if findings:
         changes["findings"] = (*findings, *conditions.findings)
-    return _with_stated_delay(rig, dataclasses.replace(conditions, **changes) if changes else conditions, times)
+    return with_stated_delay(rig, dataclasses.replace(conditions, **changes) if changes else conditions, times)
 
 
-def _with_stated_delay(rig: Rig, conditions: Conditions, times: Numeric | None) -> Conditions:
+def with_stated_delay(rig: Rig, conditions: Conditions, times: Numeric | None) -> Conditions:
     if rig.delay is None or times is None:
         return conditions
     xp, shape = namespace(rig.delay, times), (len(conditions.strength), conditions.frames)

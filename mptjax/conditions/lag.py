@@ -197,7 +197,9 @@ def _path(velocities: Array, errors: Array, strength: Array) -> _Path:
     loose = jnp.where(jnp.isnan(behind), UNKNOWN_SPEED, loose)
     sign, velocity = 2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2
     # Where a parabola fits all the frames around, it is far less noisy. That matters for a magnet that moves slowly.
-    slope, bend, *rest = (sum(w * v for w, v in zip(row, velocities.swapaxes(0, 1), strict=True)) for row in _PARABOLA)
+    slope, bend, *rest = (
+        total(np.array(row, velocities.dtype)[:, None, None] * velocities.swapaxes(0, 1)) for row in _PARABOLA
+    )
     rough = stored(1 - 1 / (1 + (sum(map(size, rest)) / (len(rest) * SMOOTH)) ** 6))
     velocity, curve = (
         rough * a + (1 - rough) * jnp.nan_to_num(b) for a, b in ((velocity, sign * slope), (curve, bend))

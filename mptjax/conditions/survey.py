@@ -4,7 +4,6 @@ import dataclasses
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from jax import lax
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
@@ -157,17 +156,15 @@ class Surveyor:
     """The most misfit, over that with no background, at which a background is kept."""
 
     def survey(self, readings: Recordings, strength: bool = False) -> Survey:
-        """Survey each recording; for its `strength`, even if all else is known. No gradient passes."""
+        """Survey each recording; for its `strength`, even if all else is known."""
         model, (_, frames, channels) = self.model, readings.shape
         mode = "none" if frames <= FEWEST and self.mode == "auto" else self.mode
         if model.noise_known and mode == "none" and not strength:
             return Survey.plain(nominal_noise(model, readings))
-        model, readings = (
-            lax.stop_gradient((model, readings)) if is_traced(model, readings) else (model, np.asarray(readings))
-        )
+        readings = readings if is_traced(model, readings) else np.asarray(readings)
         size = self._sample_size(frames, channels)
         with np.errstate(all="ignore"):
-            fixed = dataclasses.replace(self, model=model, mode=mode)
+            fixed = dataclasses.replace(self, mode=mode)
             if frames == 1 and mode == "none" and not strength:
                 return fixed._of_lone_frames(readings)
             found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size)), size)
@@ -194,6 +191,11 @@ class Surveyor:
 
     def concluded(self, found: Survey, readings: Recordings) -> Survey:
         return found
+
+    def last_sample(self, conditions: Conditions) -> int:
+        """How many frames gave these conditions."""
+        frames, refined = conditions.frames, bool(conditions.disturbances) and not is_traced(conditions)
+        return min(frames, LARGE_SAMPLE if refined else self._sample_size(frames, conditions.channels))
 
     def _sample_size(self, frames: int, channels: int) -> int:
         # A short recording's track is not worth a survey that takes as long.

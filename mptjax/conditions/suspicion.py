@@ -14,6 +14,8 @@ RUN, PATH_RUN = 3, 12
 """The frames in a row of a sample. A wave of any period shows at a lag of one or two; a path needs keener tests."""
 HINT, SIGN, PLAIN = 3.0, 4.0, 8.0
 """In deviations: what calls for a larger sample, what calls for an investigation, and what does so at once."""
+CERTAIN = 5.0
+"""What is enough to flag a recording that cannot be investigated: chance gives it a few times in a million."""
 ANY_NUMBER = 0.3
 """The deviations that it costs to take the best of all numbers of the closest runs."""
 WORSE = 1.7

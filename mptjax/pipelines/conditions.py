@@ -1,15 +1,18 @@
 """`estimate_conditions`: what a recording shows as a whole."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from mptjax._core.arrays import Numeric
+from mptjax._core.arrays import Numeric, fixed, is_traced
 from mptjax._core.errors import InputError
 from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
-from mptjax.conditions.estimate import estimate
+from mptjax.conditions.estimate import estimate, with_stated_delay
 from mptjax.conditions.investigation import KINDS
+from mptjax.conditions.response import responding
+from mptjax.conditions.sampling import nominal_noise
 from mptjax.conditions.term import Term
 from mptjax.pipelines.path import with_path_strength
 from mptjax.pipelines.recordings import Job
@@ -47,13 +50,18 @@ def conditions_of(
         if not isinstance(given, Conditions):
             raise InputError(f"conditions must come from mptjax.estimate_conditions, got {type(given).__name__}")
         return given.for_readings((*job.shape[:-1], *readings.shape[1:]))
-    surveyor = surveyor_for(model, job.rig.background, job.block, path)
+    live, job = job, job._replace(rig=fixed(job.rig), model=fixed(model), readings=fixed(readings))
+    surveyor = surveyor_for(job.model, job.rig.background, job.block, path)
     times = None if times is None else times.reshape(-1, readings.shape[1])
     with np.errstate(all="ignore"):
-        conditions = estimate(job.rig, surveyor, readings, times, kinds, strength)
-        if not path:
-            return conditions
-        if model.is_sparse:
-            return with_one_magnet(model, readings, conditions, job.block)
-        assert times is not None
-        return with_path_strength(job, conditions, times)
+        conditions = estimate(job.rig, surveyor, job.readings, fixed(times), kinds, strength)
+        if path and model.is_sparse:
+            conditions = with_one_magnet(job.model, job.readings, conditions, job.block)
+        elif path and times is not None:
+            conditions = with_path_strength(job, conditions, fixed(times))
+    if not is_traced(model, readings, times):
+        return conditions
+    if model.noise_known:
+        conditions = dataclasses.replace(conditions, noise=nominal_noise(model, readings))
+    conditions = with_stated_delay(live.rig, conditions, times)
+    return responding(dataclasses.replace(surveyor, model=model), readings, conditions, not (path and model.is_sparse))

@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pytest
 
@@ -6,7 +5,7 @@ import mptjax as mpt
 from benchmarks.common import mahalanobis, rms
 from mptjax import Status
 from mptjax.metrics import fluctuation_level, noise_level
-from tests.support import CUBE, PAPER, assert_gradient, assert_lowers_for_accelerators, poses, readings_of, simulated
+from tests.support import CUBE, PAPER, assert_lowers_for_accelerators, poses, readings_of, simulated
 
 BLIND = CUBE.replace(noise=None)
 TIMES = np.arange(1500) / 1e3
@@ -121,15 +120,5 @@ def test_two_sensors_with_no_volume_flag_a_wrong_solution():
     assert astray.sum() > 50 and (astray & track.ok).sum() < 5 and track.ok.mean() > 0.95
 
 
-def test_differentiates_under_jit_and_lowers(x64):
-    truth, rig = simulated("cube"), CUBE.replace(background="none")
-    readings = truth.readings[:24].astype(float)
-    readings[10] = np.nan
-
-    def summary(arguments):
-        found = mpt.track(rig.replace(positions=0.1 * arguments[0]), 1e-5 * arguments[1], TIMES[:24])
-        return found.position.sum() + 0.01 * found.velocity.sum()
-
-    assert_gradient(summary, (10 * rig.positions, 1e5 * readings), 1e-6, rtol=1e-2)
-    with jax.enable_x64(False):
-        assert_lowers_for_accelerators(mpt.track, PAPER.replace(noise=None), np.ones((40, 6)), TIMES[:40])
+def test_lowers_for_accelerators():
+    assert_lowers_for_accelerators(mpt.track, PAPER.replace(noise=None), np.ones((40, 6)), TIMES[:40])

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from mptjax._core.arrays import TINY, Numeric, namespace
+from mptjax._core.arrays import TINY, Numeric, fixed, namespace
 from mptjax._core.statistics import median, variance_factor
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
@@ -160,7 +160,7 @@ def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_str
         target = target - ratio * reduced[..., STRENGTH, RESIDUAL].sum(1, keepdims=True)
     # Rounding in a frame's elimination can leave a trace of negative curvature.
     matrix = (matrix + matrix.mT) / 2
-    lowest = xp.linalg.eigvalsh(matrix)[:, :1, None]
+    lowest = xp.linalg.eigvalsh(fixed(matrix))[:, :1, None]
     return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
 

@@ -1,0 +1,92 @@
+"""How the fitted background and noise respond to the rig and the readings, so that gradients pass through them.
+
+Each is the fixed point of a step that the survey takes, so its derivative is the fixed point of that step's. Nothing
+is added to a call that is not differentiated.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mptjax._core.arrays import Numeric
+from mptjax._core.statistics import OUTLYING, chi_square_quantile, variance_factor
+from mptjax.conditions.conditions import Conditions
+from mptjax.conditions.disturbances.background import Background, update_background
+from mptjax.conditions.evidence import Posed, evidence
+from mptjax.conditions.sampling import Recordings, sample_frames
+from mptjax.conditions.survey import Surveyor
+from mptjax.results import Status
+from mptjax.solve.fit import fit_recordings
+from mptjax.solve.frames import ANYWHERE
+from mptjax.solve.model import Model
+
+ROUNDS = 4
+"""A step leaves a tenth of the background's change undone, or with two sensors a third, as its weights change too."""
+Fitted = tuple[Numeric, Numeric, Numeric | None]
+"""The absolute and the relative noise, and the background's knots if there is one."""
+
+
+def responding(surveyor: Surveyor, readings: Recordings, conditions: Conditions, noise: bool) -> Conditions:
+    """`conditions`, which were found with no gradients, with their derivatives; those of the `noise` too, if asked."""
+    noise &= not surveyor.model.noise_known
+    terms = conditions.disturbances
+    knots = terms[0].coefficients if terms and isinstance(terms[0], Background) and surveyor.mode != "none" else None
+    if knots is None and not noise:
+        return conditions
+    size = surveyor.last_sample(conditions)
+
+    @jax.custom_jvp
+    def fitted(model: Model, readings: Recordings, found: Conditions) -> Fitted:
+        return found.noise.absolute, found.noise.relative, None if knots is None else found.disturbances[0].coefficients
+
+    @fitted.defjvp
+    def derivative(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Fitted, Fitted]:
+        found, values = primals[2], jax.tree.map(jnp.asarray, fitted(*primals))
+
+        def step(model: Model, readings: Recordings, field: Numeric | None) -> Fitted:
+            start = found if field is None else _with_background(found, field)
+            return _step(dataclasses.replace(surveyor, model=model), readings, start, size, field is not None)
+
+        linear, zero = jax.linearize(step, *primals[:2], values[2])[1], jax.tree.map(jnp.zeros_like, values)
+        rounds = 1 if knots is None else ROUNDS
+        return values, lax.scan(lambda last, _: (linear(*tangents[:2], last[2]), None), zero, length=rounds)[0]
+
+    absolute, relative, field = fitted(surveyor.model, readings, conditions)
+    if noise:
+        conditions = dataclasses.replace(
+            conditions, noise=conditions.noise._replace(absolute=absolute, relative=relative)
+        )
+    return conditions if field is None else _with_background(conditions, field)
+
+
+def _with_background(conditions: Conditions, knots: Numeric) -> Conditions:
+    return dataclasses.replace(conditions, disturbances=(Background(knots), *conditions.disturbances[1:]))
+
+
+def _step(surveyor: Surveyor, readings: Recordings, found: Conditions, size: int, background: bool) -> Fitted:
+    model, block = surveyor.model, surveyor.block
+    readings = readings if found.usable is None else jnp.where(found.usable, readings, np.nan)
+    sample, index = sample_frames(readings, size, surveyor.run)
+    seen = found.observed(model, sample, index)
+    fits = fit_recordings(model, seen, block)
+    counted = fits.status & ~Status.POOR_FIT.value == 0
+    # A frame with no say must not put NaN into the gradient.
+    position = jnp.where(counted[..., None], fits.position, model.origin + ANYWHERE * model.length)
+    fits = fits._replace(moment=jnp.where(counted[..., None], fits.moment, model.moment_unit))
+    held = surveyor.held(fits, counted, jnp.nan_to_num(found.strength, nan=1.0))
+    seen = seen._replace(readings=jnp.where(counted[..., None], sample, np.nan))
+    left = evidence(model, Posed(seen, position, held.moment), held.pooled or model.strength is not None, block)
+    dof, chi_square = held.dof * counted, lax.stop_gradient(left.chi_square)
+    inlier = (dof > 0) & (chi_square <= variance_factor(chi_square, dof)[:, None] * chi_square_quantile(dof, OUTLYING))
+    growth = jnp.log(jnp.where(inlier, left.chi_square, 0).sum(-1) + 1e-30).astype(model.dtype) / 2
+    field = None
+    if background:
+        knots = found.disturbances[0].coefficients
+        start = knots if knots.shape[1] > 1 else knots.repeat(2, 1)
+        update = update_background(left, dof, found.when(index), start, surveyor.mode, held.pooled, found.model_error)
+        field = jnp.where(knots.any((1, 2), keepdims=True), update.knots[:, : knots.shape[1]], 0).astype(knots.dtype)
+    return found.noise.absolute * growth, found.noise.relative * growth, field
