@@ -13,8 +13,8 @@ from scipy.optimize import differential_evolution
 import mptjax as mpt
 from benchmarks import peers
 from benchmarks.common import announce, command, header, noisy, process, rms, row, seconds, steady
-from mptjax.design.descent import Design, evaluate
-from mptjax.design.objectives import objective_of
+from mptjax.design.descent import value_of
+from mptjax.design.objectives import Pool, objective_of
 from mptjax.design.surface import project
 
 BED, WALL = (mpt.Cylinder([0, 0, 0], [0, 0, 1], radius, 0.2) for radius in (0.05, 0.06))
@@ -62,7 +62,8 @@ def study_rig(name, positions):
 
 def pool(rig, seed, batches):
     poses = np.hstack(mpt.random_poses(jax.random.key(seed), rig.volume, 0.05, 128 * batches))
-    return jax.device_put(poses.reshape(batches, 128, 6).swapaxes(1, 2))
+    keys = jax.random.split(jax.random.key(seed), batches)
+    return Pool(jax.device_put(poses.reshape(batches, 128, 6).swapaxes(1, 2)), keys, np.zeros(3), None)
 
 
 def score(rig, positions, poses):
@@ -70,8 +71,7 @@ def score(rig, positions, poses):
     positions = project(rig.mount.surface, positions)
     if (np.linalg.norm(positions[:, None] - positions, axis=-1) + np.eye(len(positions))).min() < SPACING * (1 - 1e-6):
         return np.inf
-    variance = evaluate.compiled(objective=objective_of("position"))
-    return 1e3 * float(variance(rig, Design(positions.astype(np.float32), rig.axes), poses)) ** 0.5
+    return 1e3 * value_of(rig.replace(positions=positions), poses, objective_of("position")) ** 0.5
 
 
 def evolved(name, rig, budget):
@@ -149,6 +149,42 @@ def study():
     )
 
 
+def objectives(seed=2027, recordings=400):
+    """Each objective's layout, judged by `error_bound` on the sensors that are left, and by `track` itself."""
+    start = study_rig("cylinder", rings(8, 2, 0.1, 0.5))
+    position, moment = jax.device_get(mpt.random_poses(jax.random.key(seed), BED, 0.05, 200_000))
+
+    def bound(rig):
+        found = mpt.error_bound(rig, position, moment, known_strength=False)
+        return 1e3 * np.einsum("nii", found[:, :3, :3]).mean(dtype=float) ** 0.5
+
+    def velocity_squares(rig):
+        """For each recording. One seed gives every layout the same paths, so that differences are paired."""
+        truth = jax.device_get(mpt.simulate(rig, seed=seed, recordings=recordings))
+        error = mpt.track(rig, truth.readings, truth.times).velocity - truth.velocity
+        return np.sum(np.square(error, dtype=float), -1).mean(-1)
+
+    header("Designed for", "its score", "RMS bound (mm)", "worst sensor lost (mm)", "`track` (mm/s)", "change (%)")
+    ordinary = None
+    for objective in ("position", "velocity", "lost-sensor"):
+        found = mpt.optimise_layout(start, objective=objective)
+        lost = max(bound(found.rig.select(np.delete(np.arange(8), sensor))) for sensor in range(8))
+        squares = velocity_squares(found.rig)
+        ordinary = squares if ordinary is None else ordinary
+        change = 50 * (squares - ordinary) / ordinary.mean()
+        paired = f"{change.mean():+.2f} ± {change.std() / recordings**0.5:.2f}"
+        row(objective, 1e3 * found.after, bound(found.rig), lost, 1e3 * squares.mean() ** 0.5, paired)
+
+
+def clipping(seed=2027):
+    """The study with a range of 4,900 µT, which no place on the wall keeps the magnet from reaching."""
+    found = mpt.optimise_layout(study_rig("cylinder", rings(8, 2, 0.1, 0.5)).replace(range=4.9e-3))
+    position, moment = jax.device_get(mpt.random_poses(jax.random.key(seed), BED, 0.05, 200_000))
+    readings = np.asarray(found.rig.record(jax.random.key(seed + 1), position, moment))
+    error = rms(mpt.locate(found.rig.replace(moment=None), readings).position - position)
+    print(f"{found}; on fresh poses {np.mean(abs(readings) >= found.rig.limit):.2e} clip, locate {1e3 * error:.4f} mm")
+
+
 def maps():
     rig, axis, moment = mpt.scenario("cube").rig, np.linspace(0.01, 0.09, 100), np.full(3, 0.05 / 3**0.5)
     grid = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), -1).reshape(-1, 3)
@@ -171,5 +207,5 @@ def maps():
 
 if __name__ == "__main__":
     announce()
-    for part in sys.argv[1:] or ("maps", "study", "rivals"):
+    for part in sys.argv[1:] or ("maps", "study", "objectives", "clipping", "rivals"):
         rivals((part.split("-")[0], int(part.split("-")[1]))) if "-" in part else globals()[part]()

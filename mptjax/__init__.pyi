@@ -12,9 +12,11 @@ from .calibration.calibrate import Priors as Priors
 from .calibration.calibrate import calibrate as calibrate
 from .calibration.empty import with_empty as with_empty
 from .conditions.conditions import Conditions as Conditions
+from .design.constraints import project_to_mount as project_to_mount
 from .design.layout import Layout as Layout
 from .design.layout import optimise_layout as optimise_layout
 from .design.layout import sensor_sweep as sensor_sweep
+from .design.parametrised import Parametrisation as Parametrisation
 from .io.recording import load_recording as load_recording
 from .io.rig_reader import load_rig as load_rig
 from .io.rig_writer import save_rig as save_rig
@@ -38,6 +40,7 @@ from .results import Finding as Finding
 from .results import Fit as Fit
 from .results import Status as Status
 from .results import Track as Track
+from .rig.likelihood import log_likelihood as log_likelihood
 from .rig.mount import Mount as Mount
 from .rig.mount import Plane as Plane
 from .rig.noise import Noise as Noise
@@ -50,6 +53,7 @@ from .simulation.scenario import Simulation as Simulation
 from .simulation.scenario import random_poses as random_poses
 from .simulation.scenario import scenario as scenario
 from .simulation.scenario import simulate as simulate
+from .simulation.stray import StrayField as StrayField
 from .sources.cylinder import CylinderMagnet as CylinderMagnet
 from .sources.dipole import Dipole as Dipole
 from .sources.dipole import dipole_field as dipole_field
@@ -59,4 +63,5 @@ from .sparse.solve_pair import solve_pair as solve_pair
 from .uncertainty.bounds import error_bound as error_bound
 from .uncertainty.bounds import error_gain as error_gain
 from .uncertainty.bounds import sensitivity as sensitivity
+from .uncertainty.maps import ErrorArrays as ErrorArrays
 from .uncertainty.maps import error_map as error_map

@@ -1,6 +1,7 @@
 """Find where on the rig's [mount] its sensors should go."""
 
 import argparse
+from math import inf
 from pathlib import Path
 
 from mptjax._core.errors import InputError, about
@@ -11,13 +12,19 @@ _MEASURES = {
     "orientation": "RMS orientation error",
     "worst": "RMS position error of the worst 5%",
     "logdet": "mean log-determinant",
+    "lost-sensor": "RMS position error without the sensor that is missed most",
+    "velocity": "RMS velocity error at a fixed smoothness",
 }
+_LENGTHS = ("position", "worst", "lost-sensor")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_rig_and_output(parser, "RIG", "the new rig file; a picture goes beside it, as .png")
     parser.add_argument("--objective", choices=tuple(_MEASURES), default="position", help="what to lower (position)")
     parser.add_argument("--poses", type=Path, metavar="TRACK", help="design for these poses, not for the whole volume")
+    motion = parser.add_argument_group("with --objective velocity")
+    motion.add_argument("--rate", type=float, metavar="HZ", help="frames a second (1000)")
+    motion.add_argument("--speed", type=float, metavar="M/S", help="the magnet's RMS speed (as in `mptjax simulate`)")
     count = parser.add_mutually_exclusive_group()
     count.add_argument("--sensors", type=int, metavar="N", help="use this many sensors, like those of the rig")
     count.add_argument("--target", type=float, metavar="MM", help="use as few sensors as reach this position error")
@@ -36,16 +43,25 @@ def run(options: argparse.Namespace) -> None:
     picture = output.with_suffix(".layout.png" if output.suffix == ".png" else ".png")
     for path, kind in ((output, "rig file"), (picture, "picture")):
         check_replaceable(path, kind, options.force, [options.rig, options.poses])
-    if options.target is not None and (options.objective not in ("position", "worst") or not options.target > 0):
-        raise InputError("--target is a positive position error in mm, and goes with --objective position or worst")
+    if options.target is not None and (options.objective not in _LENGTHS or not options.target > 0):
+        raise InputError(
+            f"--target is a positive position error in mm, and goes with --objective {', '.join(_LENGTHS)}"
+        )
     settings = {"objective": options.objective, "starts": options.starts, "seed": options.seed, "progress": True}
+    for name in ("rate", "speed"):
+        if (value := getattr(options, name)) is not None and not (options.objective == "velocity" and 0 < value < inf):
+            raise InputError(f"--{name} is a positive number, and goes with --objective velocity")
+    if options.rate:
+        settings["rate"] = options.rate
+    if options.speed:
+        settings["motion"] = mpt.Motion(speed=options.speed)
     if options.poses:
         with printing_notes():
             track = mpt.load_track(options.poses)
         settings["poses"] = (track.position[track.ok], track.moment[track.ok])
 
     def shown(value: float, unit: str) -> str:
-        return in_units(value, unit) if unit in ("m", "rad") else f"{value:.4g}"
+        return in_units(value, unit) if unit in ("m", "rad", "m/s") else f"{value:.4g}"
 
     with about(options.rig):
         if options.target is None:
@@ -63,3 +79,5 @@ def run(options: argparse.Namespace) -> None:
     print(f"Wrote {output} and {picture}")
     measure, after = _MEASURES[options.objective], shown(found.after, found.unit)
     print(f"  {found.rig.sensors} sensors; {measure} on fresh poses: {before}{after} after")
+    if found.clipped > 0:
+        print(f"  clipping cannot be avoided: {100 * found.clipped:.2g}% of the readings clip, and are left out")

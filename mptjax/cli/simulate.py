@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from mptjax._core.errors import InputError, about
 from mptjax.cli.options import add_rig_and_output, seed
@@ -17,6 +18,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rate", type=float, default=1000.0, metavar="HZ", help="frames a second (1000)")
     parser.add_argument("--moment", type=float, help=f"in A·m² (the rig's, or else {DEFAULT_STRENGTH})")
     parser.add_argument("--truth", type=Path, metavar="POSES", help="also write the true poses to this file")
+    stray = parser.add_argument_group("stray fields, in µT")
+    vector: dict[str, Any] = {"type": float, "nargs": 3, "metavar": ("X", "Y", "Z")}
+    stray.add_argument("--background", **vector, help="a steady uniform field, such as Earth's")
+    stray.add_argument("--drift", **vector, help="how much the uniform field changes in a second")
+    meaning = "a uniform line of this frequency and amplitude; repeatable"
+    stray.add_argument("--hum", type=float, nargs=4, action="append", metavar=("HZ", "X", "Y", "Z"), help=meaning)
+    meaning = "offsets that the rig does not state: one for each channel, or the deviation of random ones"
+    stray.add_argument("--offsets", type=float, nargs="+", metavar="UT", help=meaning)
+
+
+def _stray_fields(options: argparse.Namespace, channels: int) -> list[Any]:
+    import numpy as np
+
+    from mptjax import StrayField
+    from mptjax.rig.instrument import MICROTESLA
+
+    fields = [StrayField(MICROTESLA * np.array(size), frequency=frequency) for frequency, *size in options.hum or ()]
+    for size, drifting in ((options.background, False), (options.drift, True)):
+        if size:
+            fields.append(StrayField(MICROTESLA * np.array(size), drifting=drifting))
+    if options.offsets:
+        if len(options.offsets) not in (1, channels):
+            raise InputError(
+                f"--offsets takes one value or one for each of {channels} channels, got {len(options.offsets)}"
+            )
+        shares = np.random.default_rng(options.seed).normal(size=channels) if len(options.offsets) == 1 else 1
+        fields.append(StrayField(offset=MICROTESLA * np.array(options.offsets) * shares))
+    return fields
 
 
 def run(options: argparse.Namespace) -> None:
@@ -37,8 +66,9 @@ def run(options: argparse.Namespace) -> None:
             f"--frames must be from 1 to {MAX_READINGS // rig.channels:,} for this rig, got {options.frames:,}"
         )
     strength = next(value for value in (options.moment, rig.moment, DEFAULT_STRENGTH) if value is not None)
+    settings = {"seed": options.seed, "rate": options.rate, "stray": _stray_fields(options, rig.channels)}
     with about(options.rig):
-        found = mpt.simulate(rig.replace(moment=strength), options.frames, seed=options.seed, rate=options.rate)
+        found = mpt.simulate(rig.replace(moment=strength), options.frames, **settings)
     mpt.save_recording(options.output, rig, found.times, found.readings)
     if options.truth:
         motion = {name: getattr(found, name) for name in ("position", "moment", "velocity", "angular_velocity")}

@@ -9,10 +9,11 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric, Scalar, norm
+from mptjax._core.checks import checked
 from mptjax._core.errors import InputError
-from mptjax.design.surface import project, scatter
+from mptjax.design.surface import project, scatter, size_of
 from mptjax.rig.mount import Mount
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, check_rig
 from mptjax.rig.volume import Volume
 
 SLACK = 2e-5
@@ -21,19 +22,42 @@ Layout = Float[Numeric, "sensors 3"]
 
 
 class Constraints(NamedTuple):
-    """`reach` is how close the magnet may come to each sensor before it clips, and `size` is the mount's."""
+    """`reach` is how far from the volume each sensor must stay so as not to clip, and `size` is the mount's."""
 
     mount: Mount
-    volume: Volume
+    volume: Volume | None
     reach: Float[Numeric, " sensors"]
     free: Numeric
     size: Scalar
 
 
-def constraints_of(rig: Rig, volume: Volume, strength: float) -> Constraints:
-    assert rig.mount is not None
+def _mount_constraints(rig: Rig) -> Constraints:
+    if rig.mount is None:
+        raise InputError("a layout needs a [mount], which the rig does not give")
     if unknown := set(rig.mount.fixed) - set(rig.names):
         raise InputError(f"the mount fixes {', '.join(sorted(unknown))}, but the rig has no such sensor")
+    free = ~np.isin(rig.names, rig.mount.fixed)
+    return Constraints(rig.mount, None, np.zeros(rig.sensors), free, size_of(rig.mount.surface))
+
+
+def project_to_mount(rig: Rig, positions: Any) -> Float[Array, "sensors 3"]:
+    """The `positions` (sensors, 3), in m, moved onto the rig's mount: for use after each step of your own optimiser.
+
+    Sensors slide along the surface out of the keep-out regions and to their spacing. Fixed ones, and any that
+    cannot be made to fit, go back to where the `rig` has them. So if the rig's layout is allowed, the result is too.
+    """
+    check_rig(rig)
+    return _projected(_mount_constraints(rig), rig.positions, checked(positions, "positions", (rig.sensors, 3)))
+
+
+@jax.jit
+def _projected(limits: Constraints, old: Layout, wanted: Layout) -> Layout:
+    return allowed_move(limits, jnp.where(limits.free[:, None], project(limits.mount.surface, old), old), wanted)
+
+
+def constraints_of(rig: Rig, volume: Volume, strength: float) -> Constraints:
+    """Those of the mount, and freedom from clipping for a magnet of this `strength` anywhere in `volume`."""
+    limits = _mount_constraints(rig)
     headroom = np.asarray(rig.range - np.abs(rig.offset)) / np.linalg.norm(rig.axes, axis=1)
     if headroom.min() <= 0:
         raise InputError(
@@ -41,8 +65,7 @@ def constraints_of(rig: Rig, volume: Volume, strength: float) -> Constraints:
         )
     reach = np.zeros(rig.sensors)
     np.maximum.at(reach, rig.sensor_of_channel, _clipping_distances(rig, strength, headroom))
-    size = np.linalg.norm(np.ptp(scatter(rig.mount.surface, np.random.default_rng(0), 256), axis=0))
-    return Constraints(rig.mount, volume, reach, ~np.isin(rig.names, rig.mount.fixed), size)
+    return limits._replace(volume=volume, reach=reach)
 
 
 def _clipping_distances(rig: Rig, strength: float, headroom: np.ndarray) -> np.ndarray:
@@ -61,7 +84,7 @@ def _clipping_distances(rig: Rig, strength: float, headroom: np.ndarray) -> np.n
 def _own_clearances(limits: Constraints, points: Numeric) -> tuple[Array, Numeric]:
     """How far `points` are outside the keep-out regions, and from the volume."""
     outside = [-region.depth(points) for region in limits.mount.keep_out] + [limits.size + 0 * points[..., 0]]
-    return jnp.stack(outside).min(0), limits.volume.distance(points)
+    return jnp.stack(outside).min(0), outside[-1] if limits.volume is None else limits.volume.distance(points)
 
 
 def clearance(limits: Constraints, layout: Layout, others: Layout) -> Float[Array, " sensors"]:
@@ -92,21 +115,22 @@ def allowed_move(limits: Constraints, old: Layout, wanted: Layout) -> Layout:
     return jnp.where((clearance(limits, layout, layout) < 0).any(), old, layout)
 
 
-def starting_layouts(limits: Constraints, given: Any, count: int, random: np.random.Generator) -> np.ndarray:
-    """`count` allowed layouts: the `given` one, moved as little as will do, and then random ones, some spread out."""
+def starting_layouts(
+    limits: Constraints, given: Any, count: int, random: np.random.Generator
+) -> tuple[Constraints, np.ndarray]:
+    """`count` allowed layouts: the `given` one, moved as little as will do, and then random ones, some spread out.
+
+    The constraints come back without the `reach` of sensors that cannot be kept from clipping.
+    """
     mount, slack = limits.mount, 2 * SLACK * limits.size
     sites = scatter(mount.surface, random, max(4096, 64 * len(given)))
     _check_mount(limits, given, sites)
     sites = np.concatenate([project(mount.surface, given), sites])
     outside, away = (np.asarray(a) for a in _own_clearances(limits, sites))
-    usable = (outside > slack) & ((limits.reach[:, None] == 0) | (away > limits.reach[:, None] + slack))
     if not (outside > slack).any():
         raise InputError("the keep-out regions cover the whole mount")
-    if not usable[limits.free].any(1).all():
-        raise InputError(
-            f"clipping cannot be avoided: the magnet must stay {1e3 * limits.reach.max():.3g} mm from a sensor, "
-            f"but the mount is at most {1e3 * away[outside > slack].max():.3g} mm from the volume"
-        )
+    limits = limits._replace(reach=np.where(limits.reach + slack < away[outside > slack].max(), limits.reach, 0))
+    usable = (outside > slack) & ((limits.reach[:, None] == 0) | (away > limits.reach[:, None] + slack))
 
     def build(style: str) -> np.ndarray | None:
         layout, direction = given.copy(), random.normal(size=3)
@@ -131,25 +155,27 @@ def starting_layouts(limits: Constraints, given: Any, count: int, random: np.ran
         layouts += [] if layout is None else [layout]
         if len(layouts) == count:
             break
+    if not layouts and limits.reach.any():
+        return starting_layouts(limits._replace(reach=0 * limits.reach), given, count, random)
     if not layouts:
         raise InputError(
             f"found no room for {len(given)} sensors at a spacing of {1e3 * mount.spacing:.4g} mm on this mount"
         )
-    return np.resize(layouts, (count, *given.shape))
+    return limits, np.resize(layouts, (count, *given.shape))
 
 
 def _check_mount(limits: Constraints, given: np.ndarray, sites: np.ndarray) -> None:
+    assert limits.volume is not None
     # The point of the mount nearest the volume's centre finds a cut that is too small for the random ones to hit.
     probes = np.concatenate([sites, project(limits.mount.surface, np.asarray(limits.volume.centre)[None])])
     if (depth := float(limits.volume.depth(probes).max())) > SLACK * limits.size:
         raise InputError(f"the mount cuts the volume, by {1e3 * depth:.3g} mm; sensors must stay outside it")
     fixed = given[~limits.free]
     apart = np.linalg.norm(fixed[:, None] - fixed, axis=-1) + np.eye(len(fixed)) * 1e9
-    outside, away = (np.asarray(a)[~limits.free] for a in _own_clearances(limits, given))
+    outside = np.asarray(_own_clearances(limits, given)[0])[~limits.free]
     for broken, cause in (
         (apart < limits.mount.spacing * (1 - 1e-9), "is closer to another than the spacing"),
         (outside < 0, "lies in a keep-out region"),
-        (away < limits.reach[~limits.free], "is close enough to the volume to clip"),
     ):
         if broken.any():
             raise InputError(f"the constraints cannot be met: a fixed sensor {cause}")

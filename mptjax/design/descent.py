@@ -1,112 +1,109 @@
-"""Adam on the sensors' positions and axes, with fresh poses at every step and several starts at once."""
+"""Adam on a layout, with fresh poses at every step and several starts at once."""
 
+import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from mptjax._core.arrays import Numeric, norm, unit
+from mptjax._core.arrays import as_precision
 from mptjax._runtime.kernels import Kernel
-from mptjax.design.constraints import Constraints, allowed_move
-from mptjax.design.objectives import Objective
-from mptjax.design.surface import project
-from mptjax.rig.rig import Rig
-from mptjax.uncertainty.information import Channels, covariance
+from mptjax.design.objectives import Objective, Pool
+from mptjax.rig.rig import Rig, with_closed_source
+
+SHAKE = 1e-4
+"""Gradients are taken this share of the space's size away, which breaks symmetries, and lets a sensor on a box's edge
+feel both faces."""
+REWEIGHTING, FORGETTING = 0.1, 1e-3
+"""A case's weight follows its excess over the others within some tens of steps, which averages out the batches' noise;
+and it never falls so low that it could not come back within a stage."""
 
 
-class Design(NamedTuple):
-    """The sensors' `positions` (..., sensors, 3) and the channels' `axes` (..., channels, 3)."""
+class Space(eqx.Module):
+    """The layouts to choose from. Each is a state: a pytree of arrays."""
 
-    positions: Numeric
-    axes: Numeric
+    @abc.abstractmethod
+    def rig_at(self, state: Any) -> Rig:
+        """The rig about the pools' origin."""
+
+    @abc.abstractmethod
+    def sizes(self) -> Any:
+        """For each leaf of a state, a change that crosses the space."""
+
+    @abc.abstractmethod
+    def moved(self, state: Any, step: Any) -> Any:
+        """The allowed state near `state` + `step`."""
+
+    @abc.abstractmethod
+    def result(self, rig: Rig, state: Any) -> tuple[Rig, Any]:
+        """The user's `rig` with this layout, and the user's parameters if there are any."""
 
 
 class Stage(NamedTuple):
-    """Each of `steps` averages this many `batches` of poses. `stride` is the first step, as a share of the mount."""
+    """Each of `steps` averages this many `batches` of poses. `stride` is the first step, as a share of the space."""
 
     steps: Any
     batches: Any
     stride: Any
 
 
-def with_design(rig: Rig, design: Design) -> Rig:
-    return eqx.tree_at(lambda r: (r.positions, r.axes), rig, tuple(design))
-
-
-def _bound(rig: Rig, design: Design, poses: Float[Array, "pose lanes"]) -> Array:
-    instrument = with_design(rig, design).instrument(poses.dtype)
-    position = poses[:3] - instrument.origin[:, None]
-    return covariance(instrument, Channels.of(rig, instrument), position, poses[3:], False)
-
-
-def turnable(rig: Rig, limits: Constraints) -> Numeric:
-    """The channels whose axis is optimised: those of single-axis sensors that are free."""
-    return (np.equal(rig.counts, 1) & limits.free)[rig.sensor_of_channel][:, None]
+def _reweighted(blame: Array, values: Array) -> Array:
+    """The cases' weights, moved towards the worst. The worst of one batch would mostly be the unluckiest."""
+    if len(blame) == 1:
+        return blame
+    blame *= 1 + REWEIGHTING * jnp.clip(jnp.nan_to_num(values / jnp.sum(blame * values) - 1), -1, 1)
+    return (1 - FORGETTING) * blame / blame.sum() + FORGETTING / len(blame)
 
 
 @Kernel
-def descend(
-    rig: Rig,
-    limits: Constraints,
-    starts: Design,
-    pool: Float[Array, "batches pose lanes"],
-    stage: Stage,
-    key: Array,
-    objective: Objective,
-) -> Design:
-    """Improve each of `starts`, drawing batches of poses from `pool`."""
-    turning, optimiser = turnable(rig, limits), optax.scale_by_adam(b2=0.99, eps=1e-30)
+def descend(space: Space, starts: Any, pool: Pool, stage: Stage, key: Array, objective: Objective) -> Any:
+    """Improve each of `starts`, drawing batches from `pool`."""
+    optimiser, sizes, dtype = optax.scale_by_adam(b2=0.99, eps=1e-30), space.sizes(), pool.poses.dtype
 
-    def value(design: Design, poses: Array) -> Array:
-        positions = jnp.where(limits.free[:, None], project(limits.mount.surface, design.positions), design.positions)
-        axes = unit(design.axes) * norm(rig.axes)[:, None] if 1 in rig.counts else rig.axes
-        return objective.value(_bound(rig, Design(positions, axes), poses), poses[3:])
+    def cases(state: Any, batch: Pool) -> Array:
+        return jnp.ravel(objective.value(*objective.terms(space.rig_at(state), batch))).astype(dtype)
 
-    def step(index: Array, state: tuple[Design, Any, Array]) -> tuple[Design, Any, Array]:
-        design, moments, usual = state
-        draw, shake = jax.random.split(jax.random.fold_in(key, index))
-        first = jax.random.randint(draw, (), 0, len(pool))
-        # A slight shake breaks symmetries, and lets a sensor on a box's edge feel both faces.
-        shaken = design._replace(
-            positions=design.positions
-            + 1e-4 * limits.size * jax.random.normal(shake, design.positions.shape, pool.dtype)
-        )
+    def step(index: Array, carried: tuple[Any, ...], own: Array) -> tuple[Any, ...]:
+        state, moments, usual, blame = carried
+        first = jax.random.randint(jax.random.fold_in(key, index), (), 0, len(pool.poses))
+        shake = optax.tree.random_like(jax.random.fold_in(own, index), state)
+        shaken = jax.tree.map(lambda a, b, size: (a + SHAKE * size * b).astype(dtype), state, shake, sizes)
 
-        def add(batch: Array, sums: Design) -> Design:
-            slope = jax.vmap(jax.grad(value), (0, None))(shaken, pool[(first + batch) % len(pool)])
-            return jax.tree.map(lambda a, b: a + jnp.nan_to_num(b, posinf=0, neginf=0), sums, slope)
+        def add(batch: Array, sums: Any) -> Any:
+            values, pullback = jax.vjp(lambda at: cases(at, pool.batch((first + batch) % len(pool.poses))), shaken)
+            found = (*pullback(blame), values)
+            return jax.tree.map(lambda a, b: a + jnp.nan_to_num(b, posinf=0, neginf=0), sums, found)
 
-        slope = lax.fori_loop(0, stage.batches, add, jax.tree.map(jnp.zeros_like, design))
+        slope, values = lax.fori_loop(0, stage.batches, add, optax.tree.zeros_like((state, blame)))
+        slope = as_precision(jax.tree.map(jnp.multiply, slope, sizes), dtype, jnp)
         # In units of the usual gradient, and capped: one near-singular pose would stall Adam for many steps.
-        size = (
-            abs(slope.positions).max((1, 2), keepdims=True)
-            + abs(slope.axes).max((1, 2), keepdims=True) / limits.size
-            + 1e-36
-        )
+        size = sum(abs(leaf).max() for leaf in jax.tree.leaves(slope)) + 1e-36
         usual = jnp.where(index == 0, size, usual * jnp.clip(size / usual, 0.01, 10) ** 0.1)
         change, moments = optimiser.update(jax.tree.map(lambda a: a / jnp.maximum(usual, size / 10), slope), moments)
         rate = stage.stride * (0.51 + 0.49 * jnp.cos(jnp.pi * index / stage.steps))
-        positions = jax.vmap(allowed_move, (None, 0, 0))(
-            limits, design.positions, design.positions - rate * limits.size * change.positions
-        )
-        axes = jnp.where(
-            turning, unit(unit(design.axes) - 4 * rate * change.axes) * norm(rig.axes)[:, None], design.axes
-        )
-        return Design(positions, axes.astype(pool.dtype)), moments, usual
+        state = space.moved(state, jax.tree.map(lambda a, size: -rate * size * a, change, sizes))
+        return as_precision(state, dtype, jnp), moments, usual, _reweighted(blame, values)
 
-    return lax.fori_loop(
-        0, stage.steps, step, (starts, optimiser.init(starts), jnp.ones_like(starts.positions[:, :1, :1]))
-    )[0]
+    def improved(start: Any, own: Array) -> Any:
+        count = jax.eval_shape(cases, start, pool.batch(0)).size
+        carried = (start, optimiser.init(start), jnp.ones((), dtype), jnp.full(count, 1 / count, dtype))
+        return lax.fori_loop(0, stage.steps, lambda index, carried: step(index, carried, own), carried)[0]
+
+    return jax.vmap(improved)(starts, jax.random.split(key, len(jax.tree.leaves(starts)[0])))
 
 
 @Kernel
-def evaluate(rig: Rig, design: Design, pool: Float[Array, "batches pose lanes"], objective: Objective) -> Array:
-    """The objective's value for one design, over all the poses of `pool`."""
-    bounds = lax.map(lambda poses: _bound(rig, design, poses), pool)
-    flat = (jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1) for a in (bounds, pool[:, 3:]))
-    return jnp.nan_to_num(objective.value(*flat), nan=jnp.inf, posinf=jnp.inf)
+def _evaluate(rig: Rig, pool: Pool, objective: Objective) -> Array:
+    terms = lax.map(lambda index: objective.terms(rig, pool.batch(index)), jnp.arange(len(pool.poses)))
+    flat = (jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1) for a in terms)
+    return jnp.nan_to_num(objective.value(*flat).max(), nan=jnp.inf, posinf=jnp.inf)
+
+
+def value_of(rig: Rig, pool: Pool, objective: Objective) -> float:
+    """The objective's value over all of `pool`, for a `rig` about its origin."""
+    rig = as_precision(with_closed_source(rig), pool.poses.dtype)
+    return float(_evaluate.compiled(objective=objective)(rig, pool))

@@ -1,134 +1,140 @@
 """`optimise_layout`, and the sweep over the number of sensors."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mptjax._core.arrays import Numeric, as_precision
+from mptjax._core.arrays import as_precision
 from mptjax._core.backend import on_cpu
-from mptjax._core.checks import as_vectors
 from mptjax._core.errors import InputError
 from mptjax._runtime.progress import progress_bar
 from mptjax._runtime.threads import in_parallel
-from mptjax.design.constraints import constraints_of, starting_layouts
-from mptjax.design.descent import Design, Stage, descend, evaluate, turnable, with_design
-from mptjax.design.objectives import objective_of
+from mptjax.design.descent import Space, Stage, descend, value_of
+from mptjax.design.objectives import Objective, objective_of
+from mptjax.design.on_mount import OnMount
+from mptjax.design.parametrised import Parametrisation, Parametrised
+from mptjax.design.samples import Samples, clipped_share, samples_of
 from mptjax.design.surface import project
-from mptjax.rig.rig import Rig
-from mptjax.rig.volume import Box
-from mptjax.simulation.scenario import random_poses
+from mptjax.rig.rig import Rig, check_rig
+from mptjax.simulation.motion import Motion
 from mptjax.solve.model import model_of
-from mptjax.sources.source import Source, closed
+from mptjax.sources.source import Source
 
-BATCH, POOL = 128, 1600
-"""Poses in a batch, and batches in a pool. One pool is for the descent, one for choosing, one for the final score."""
 STAGES = (Stage(150, 1, 0.03), Stage(200, 4, 0.01), Stage(150, 24, 0.002))
 """Many starts get a rough descent, and after each stage the best quarter goes on to a finer one."""
 
 
 class Layout(NamedTuple):
-    """The new `rig`, and the objective `before` and `after`, in `unit`, on poses that the search never saw."""
+    """The new `rig`, and the objective `before` and `after`, in `unit`, on poses or keys that the search never saw.
+
+    `clipped` is the share of the readings that clip at those poses, and `parameters` are your own, if you gave any.
+    """
 
     rig: Rig
     before: float
     after: float
     unit: str
+    clipped: float = 0.0
+    parameters: Any = None
 
     def __repr__(self) -> str:
-        return f"Layout({self.rig.sensors} sensors, {self.before:.4g} → {self.after:.4g} {self.unit})"
+        clipped = f", {100 * self.clipped:.2g}% of readings clip" if self.clipped > 0 else ""
+        return f"Layout({self.rig.sensors} sensors, {self.before:.4g} → {self.after:.4g} {self.unit}{clipped})"
 
 
 def optimise_layout(
     rig: Rig,
     *,
-    objective: str | Callable[[Any], Any] = "position",
+    objective: str | Callable[..., Any] = "position",
     poses: tuple[Any, Any] | None = None,
+    parametrisation: Parametrisation | None = None,
+    motion: Motion | None = None,
+    rate: float = 1000.0,
     starts: int = 32,
     seed: int = 0,
     progress: bool = False,
 ) -> Layout:
-    """Move the sensors over the rig's `mount`, and turn the single-axis ones, to lower the error bound.
+    """Move the sensors over the rig's `mount`, and turn the single-axis ones, to lower an `objective`.
 
-    The bound takes the strength as unknown, so the layout does not depend on knowing it well.
+    Sensors stay where they cannot clip if the mount has room for that. Otherwise clipped readings are left out.
 
     Args:
-        objective: "position" or "orientation" (the RMS error), "worst" (the RMS position error of the worst 5% of
-            poses), "logdet" (of the position's covariance), or a JAX function of the covariances (poses, 6, 6).
+        objective: "position" or "orientation" (the RMS error bound, with the strength unknown), "worst" (the RMS
+            position error of the worst 5% of poses), "logdet" (of the position's covariance), "lost-sensor" (the
+            RMS position error without the sensor that is missed most), or "velocity" (the smoother's RMS error).
+            Or a JAX function: `f(covariances)`, of shape (poses, 6, 6), or `f(rig, key)`, which gives one number
+            whose mean over random keys is lowered.
         poses: your own positions and moments, each (n, 3), in place of uniform ones in the volume.
-        starts: how many layouts to start from. The first is the rig's own.
+        parametrisation: your own family of layouts, in place of the mount's surface.
+        motion, rate: for "velocity", as in `simulate`.
+        starts: how many layouts to start from. The first is the rig's own, or that of your parameters.
     """
-    rig = as_precision(rig, float)
-    _check(rig, poses, starts)
-    assert rig.mount is not None
-    goal, random = objective_of(objective), np.random.default_rng(seed)
-    origin = project(rig.mount.surface, rig.positions[0])
-    pools, volume, strength = _pools(rig, poses, seed, origin)
-    limits = constraints_of(rig, volume, strength)
-    positions = starting_layouts(limits, rig.positions, starts, random)
-    axes = random.normal(size=(starts, rig.channels, 3))
-    axes *= (np.linalg.norm(rig.axes, axis=-1) / np.linalg.norm(axes, axis=-1))[..., None]
-    axes = np.where(turnable(rig, limits) & (np.arange(starts) > 0)[:, None, None], axes, rig.axes)
-    designs = [Design(*pair) for pair in zip(positions - origin, axes, strict=True)]
-    local = limits._replace(mount=rig.mount.moved(-origin), volume=volume.rescaled(origin, 1))
-    moving = rig.replace(source=rig.source and closed(rig.source))
+    check_rig(rig)
+    rig, goal, random = as_precision(rig, float), objective_of(objective), np.random.default_rng(seed)
+    _check(rig, goal, poses, parametrisation, starts)
+    if motion is not None and not goal.moving:
+        raise InputError("`motion` goes with the objective 'velocity'")
+    origin = np.zeros(3) if parametrisation or not rig.mount else project(rig.mount.surface, rig.positions[0])
+    samples = samples_of(rig, poses, seed, origin, goal, motion, rate)
+    space: Space
+    if parametrisation is None:
+        space, states = OnMount.of(rig, samples, starts, random)
+    else:
+        space, states = Parametrised.of(rig, parametrisation, samples, starts, random)
+    best, parameters = space.result(rig, _search(space, states, samples, goal, random, progress))
+    if goal.bounded:
+        model_of(best.replace(moment=None), np.dtype(np.float32))  # refuses a rig that still cannot determine a pose
+    first = rig if parametrisation is None else space.result(rig, states[0])[0]
+    before, after = (
+        goal.score(value_of(r.replace(positions=r.positions - origin), samples.fresh, goal)) for r in (first, best)
+    )
+    return Layout(best, before, after, goal.unit, clipped_share(best, samples.fresh), parameters)
 
-    def improve(job: tuple[list[Design], Stage, int]) -> list[Design]:
-        group = jax.tree.map(lambda *a: np.resize(np.array(a, pools[0].dtype), (width, *a[0].shape)), *job[0])
-        found = descend.compiled(objective=goal)(moving, local, group, pools[0], job[1], jax.random.key(job[2]))
-        return [Design(*pair) for pair in zip(*jax.device_get(found), strict=True)][: len(job[0])]
 
-    def value(design: Design, pool: int) -> float:
-        design = jax.tree.map(lambda a: np.asarray(a, pools[0].dtype), design)
-        return float(evaluate.compiled(objective=goal)(moving, design, pools[pool]))
+def _search(
+    space: Space, states: list[Any], samples: Samples, goal: Objective, random: np.random.Generator, progress: bool
+) -> Any:
+    """The best state that the `STAGES` reach. It is no worse than the first."""
+    width, own, dtype = 2 if on_cpu() else len(states), states[0], samples.descent.poses.dtype
+    goal.check(space.rig_at(own), samples.descent)
 
-    width, own = 2 if on_cpu() else starts, designs[0]
+    def improve(job: tuple[list[Any], Stage, int]) -> list[Any]:
+        group = jax.tree.map(lambda *a: np.resize(np.array(a, dtype), (width, *a[0].shape)), *job[0])
+        found = descend.compiled(objective=goal)(space, group, samples.descent, job[1], jax.random.key(job[2]))
+        return [jax.tree.map(operator.itemgetter(i), jax.device_get(found)) for i in range(len(job[0]))]
+
     with progress_bar("Optimising", progress) as show:
         for number, stage in enumerate(STAGES):
-            jobs = [(designs[i : i + width], stage, random.integers(1 << 30)) for i in range(0, len(designs), width)]
-            designs = [design for group in in_parallel(improve, jobs) for design in group]
-            designs += [own] * (stage is STAGES[-1])
-            values = in_parallel(lambda design: value(design, 1), designs)
-            designs = [designs[i] for i in np.argsort(values)[: max(4, len(designs) // 4)]]
+            stage = stage._replace(batches=-(-stage.batches // goal.cost))
+            jobs = [(states[i : i + width], stage, random.integers(1 << 30)) for i in range(0, len(states), width)]
+            states = [state for group in in_parallel(improve, jobs) for state in group]
+            states += [own] * (number == len(STAGES) - 1)
+            values = in_parallel(lambda state: value_of(space.rig_at(state), samples.choice, goal), states)
+            states = [states[i] for i in np.argsort(values)[: max(4, len(states) // 4)]]
             show((number + 1) / len(STAGES), f"{goal.score(min(values)):.4g} {goal.unit}")
-    positions = np.where(limits.free[:, None], project(rig.mount.surface, designs[0].positions + origin), rig.positions)
-    best = with_design(rig, Design(positions, np.where(turnable(rig, limits), designs[0].axes, rig.axes)))
-    model_of(best.replace(moment=None), np.dtype(np.float32))  # refuses a rig that still cannot determine a pose
-    before, after = (goal.score(value(Design(r.positions - origin, r.axes), 2)) for r in (rig, best))
-    return Layout(best, before, after, goal.unit)
+    if not goal.bounded and not np.isfinite(min(values)):
+        raise InputError("the objective is NaN or infinite for every layout that was tried")
+    return states[0]
 
 
-def _check(rig: Rig, poses: Any, starts: int) -> None:
-    needs: dict[str, Any] = {"a [mount]": rig.mount, "its [noise]": rig.noise}
+def _check(rig: Rig, goal: Objective, poses: Any, parametrisation: Any, starts: int) -> None:
+    if not isinstance(parametrisation, Parametrisation | None):
+        raise InputError(f"expected a Parametrisation or None, got {type(parametrisation).__name__}")
+    needs: dict[str, Any] = {"a [mount]": parametrisation or rig.mount}
+    if goal.bounded:
+        needs |= {"its [noise]": rig.noise}
     if poses is None:
         needs |= {"a [volume]": rig.volume, "the magnet's strength ([magnet] moment)": rig.moment}
     if missing := [name for name, value in needs.items() if value is None]:
         raise InputError(f"a layout needs {' and '.join(missing)}, which the rig does not give")
-    if rig.channels < (needed := rig.instrument(float).source.unknowns):
-        raise InputError(f"too few channels: the rig has {rig.channels}, and a pose needs {needed}")
+    if goal.channels(rig) < (needed := rig.instrument(float).source.unknowns):
+        spare = " without its largest sensor" if goal.channels(rig) < rig.channels else ""
+        raise InputError(f"too few channels: the rig has {goal.channels(rig)}{spare}, and a pose needs {needed}")
     if not 1 <= starts <= 4096:
         raise InputError(f"starts must be from 1 to 4,096, got {starts}")
-
-
-def _pools(rig: Rig, poses: Any, seed: int, origin: Numeric) -> tuple[list[jax.Array], Any, Any]:
-    """Three pools of poses about `origin`, the region that they fill, and the largest strength."""
-    volume, count = rig.volume, 3 * POOL * BATCH
-    if poses is None:
-        assert volume is not None
-        strength: Any = rig.moment
-        drawn = np.hstack(random_poses(jax.random.key(seed), volume.rescaled(origin, 1), strength, count))
-    else:
-        given = np.hstack(
-            [np.reshape(a, (-1, 3)) for a in np.broadcast_arrays(*(as_vectors(a, "poses") for a in poses))]
-        )
-        if not len(given := given[np.isfinite(given).all(1) & given[:, 3:].any(1)]):
-            raise InputError("none of the poses has a finite position and a moment")
-        volume = volume or Box(given[:, :3].min(0) - 1e-9, given[:, :3].max(0) + 1e-9)
-        strength = max(np.linalg.norm(given[:, 3:], axis=1).max(), rig.moment or 0)
-        drawn = given[np.random.default_rng(seed).integers(len(given), size=count)] - np.append(origin, [0, 0, 0])
-    return [jnp.asarray(pool.swapaxes(1, 2)) for pool in drawn.reshape(3, POOL, BATCH, -1)], volume, strength
 
 
 def with_sensor_count(rig: Rig, count: int) -> Rig:
@@ -155,9 +161,12 @@ def sensor_sweep(
     Counts that give fewer than six channels are skipped. The `options` are those of `optimise_layout`.
     """
     layouts: list[Layout] = []
-    needed = (rig.source or Source).unknowns
+    needed, goal = (rig.source or Source).unknowns, objective_of(options.get("objective", "position"))
+    if options.get("parametrisation") is not None:
+        raise InputError("a parametrisation is for one number of sensors; call optimise_layout with one for each")
     for count in counts:
-        if (trial := with_sensor_count(rig, max(count, len(rig.mount.fixed) if rig.mount else 0))).channels >= needed:
+        trial = with_sensor_count(rig, max(count, len(rig.mount.fixed) if rig.mount else 0))
+        if goal.channels(trial) >= needed:
             layouts.append(optimise_layout(trial, **options))
             if target is not None and layouts[-1].after <= target:
                 break

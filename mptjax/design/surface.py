@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mptjax._core.arrays import Numeric, Scalar, across_axes, namespace
+from mptjax._core.arrays import Numeric, Scalar, across_axes, namespace, norm
 from mptjax.rig.mount import Plane
 from mptjax.rig.volume import Box, Cylinder
 
 Surface = Box | Cylinder | Plane
+
+
+def size_of(surface: Surface) -> Any:
+    """The diagonal (m) of a plane, or of the axis-aligned box that holds another surface."""
+    return norm(surface.size if isinstance(surface, Plane) else 2 * surface.half_extent)
 
 
 def project(surface: Surface, points: Numeric) -> Any:

@@ -13,8 +13,8 @@ from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import Timing, checked_times, timing
 from mptjax.conditions.faults.screening import can_screen
 from mptjax.paper.denoise.features import steps
-from mptjax.paper.denoise.poses import denoised, without_gaps
-from mptjax.paper.denoise.weights import Weights, chosen_weights
+from mptjax.paper.denoise.poses import chosen_denoiser, denoised, without_gaps
+from mptjax.paper.denoise.weights import Weights
 from mptjax.paper.pairs import locate_pairs, pair_job
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.results import Fault, Status, Track, flag
@@ -22,23 +22,26 @@ from mptjax.rig.rig import Rig
 
 
 def track_hybrid(
-    rig: Rig, readings: Any, times: Any, *, denoiser: str | None = None, weights: Any = None, fused: bool = True
+    rig: Rig, readings: Any, times: Any, *, denoiser: Any = None, weights: Any = None, fused: bool = True
 ) -> Track:
     """`locate_pairs`, then the wavelet, then a GRU, for evenly spaced `readings` (T) taken at `times` (s).
 
     Args:
         denoiser: "hybrid" (the default: the wavelet and a two-way GRU), "small-hybrid" (the paper's, at the size
-            of its Table 1), or "wavelet", "cnn" or "gru" alone.
+            of its Table 1), or "wavelet", "cnn" or "gru" alone. Or what `train` returns, or any function from the
+            position and the moment, each (..., frames, 3), to the same. It gets them with their gaps filled.
         weights: your own `Weights`, or their file, in place of the shipped ones.
         fused: run all steps as one jitted function, which compiles anew for each shape of `readings`. Otherwise
-            they run one after another, and share their compilations between recordings of any length.
+            they run one after another, and share their compilations between recordings of any length, as they do
+            with a function for a denoiser.
 
     The result is differentiable in the readings, the rig and the weights. A network gives no honest error, so
     `covariance` and `chi_square` are `None`. Each frame keeps the flags of its pair solution.
     """
     job = pair_job(rig, readings)
     shape, recordings, times = job.shape, job.readings, checked_times(times, job.shape)
-    weights = chosen_weights(denoiser, weights)
+    weights = chosen_denoiser(denoiser, weights, (*shape, 3))
+    fused = fused and isinstance(weights, Weights | None)  # a function need not be one that JAX can trace
     faults: tuple[Fault, ...] = ()
     if fused and can_screen(rig, job.model, recordings):
         conditions = conditions_of(job, None, kinds=())
@@ -52,9 +55,9 @@ def track_hybrid(
     return dataclasses.replace(returned_like(result, readings), times=times, faults=faults or result.faults)
 
 
-def _steps(rig: Rig, readings: Numeric, time: Timing, weights: Weights | None) -> Track:
+def _steps(rig: Rig, readings: Numeric, time: Timing, denoiser: Any) -> Track:
     fit = locate_pairs(rig, readings)
-    position, step, moment = denoised(weights, fit.position, fit.moment)
+    position, step, moment = denoised(denoiser, fit.position, fit.moment)
     xp = namespace(position, time)
     known = xp.isfinite(fit.position[..., :1])
     direction = without_gaps(unit(xp.where(known, moment, 0)), known)

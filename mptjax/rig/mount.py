@@ -4,7 +4,7 @@ from typing import Any
 
 import equinox as eqx
 
-from mptjax._core.arrays import Numeric, Scalar
+from mptjax._core.arrays import Numeric, Scalar, is_traced
 from mptjax._core.checks import as_direction, checked
 from mptjax._core.errors import InputError
 from mptjax.rig.volume import Box, Cylinder, Volume
@@ -48,7 +48,7 @@ class Mount(eqx.Module):
             raise InputError(f"a mount's surface must be a Box, Cylinder or Plane, got {type(surface).__name__}")
         self.surface, self.keep_out, self.fixed = surface, tuple(keep_out), tuple(fixed)
         self.spacing = checked(spacing, "mount spacing", ())
-        if self.spacing < 0:
+        if not is_traced(self.spacing) and self.spacing < 0:
             raise InputError(f"mount spacing must not be negative, got {self.spacing}")
 
     def moved(self, shift: Numeric) -> "Mount":

@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from mptjax._core.arrays import Numeric, is_traced
+from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.checks import as_floats, brief
 from mptjax._core.errors import InputError
 
@@ -36,7 +36,9 @@ class Noise(eqx.Module):
 
     def deviation(self, readings: Numeric) -> Numeric:
         """The standard deviation (T) of each of `readings` (..., channels)."""
-        return noise_variance(self.absolute, self.relative, readings) ** 0.5
+        variance = noise_variance(self.absolute, self.relative, readings)
+        xp = namespace(variance)
+        return xp.where(variance == 0, 0, xp.where(variance == 0, 1, variance) ** 0.5)  # the root's slope at 0 is inf
 
     def __repr__(self) -> str:
         return f"Noise(absolute={brief(self.absolute)}, relative={brief(self.relative)})"

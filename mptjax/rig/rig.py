@@ -1,6 +1,7 @@
 """The rig: what each channel reads for a given magnet."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, as_precision, is_traced, namespace, working_dtype
+from mptjax._core.arrays import Numeric, as_precision, is_number, is_traced, namespace, working_dtype
 from mptjax._core.checks import as_floats, as_poses, as_vectors, brief, checked
 from mptjax._core.errors import InputError
 from mptjax._runtime.memory import remembered
 from mptjax.rig.conventions import FileConventions
 from mptjax.rig.instrument import MICROTESLA, Instrument
+from mptjax.rig.keys import checked_key
 from mptjax.rig.mount import Mount
 from mptjax.rig.noise import Noise
 from mptjax.rig.volume import Volume
 from mptjax.sources.dipole import Dipole
-from mptjax.sources.source import Source, check_finite
+from mptjax.sources.source import Source, check_finite, closed
 
 MAX_SENSORS = 4096
 BACKGROUNDS = ("auto", "none", "constant", "drifting")
+TRAINABLE = ("positions", "axes", "offset", "delay", "moment", "source")
+"""What an optimiser may change. Any value of the first three is valid, so they are the default."""
 
 
 class Rig(eqx.Module):
@@ -182,9 +186,27 @@ class Rig(eqx.Module):
 
     def measure(self, position: Any, moment: Any) -> Float[Array, "... channels"]:
         """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), (..., 3), with no noise or clipping."""
-        x, m, _ = as_poses(position, moment)
-        instrument = self.instrument(np.result_type(working_dtype(x), working_dtype(m), working_dtype(self.positions)))
-        return _measured(instrument, self.offset, x - instrument.origin, m)
+        return measured(self, position, moment)
+
+    def record(self, key: Any, position: Any, moment: Any) -> Float[Array, "... channels"]:
+        """`measure`, with the rig's noise drawn from the random `key`, and clipped to its range."""
+        return recorded(self, checked_key(key), self.measure(position, moment))
+
+    def trainable(self, *names: str) -> Any:
+        """A filter for `eqx.partition`, true for the leaves of these fields: by default positions, axes and offset.
+
+        "delay", "moment" and "source" can be named too. The range, noise, volume and mount are never trained, so no
+        step can make them invalid. Each field has its own unit, and so needs its own learning rate.
+        """
+        names = names or TRAINABLE[:3]
+        for name in names:
+            if name not in TRAINABLE:
+                raise InputError(f"{name!r} cannot be trained; choose from {', '.join(TRAINABLE)}")
+            if getattr(self, name) is None:
+                raise InputError(f"the rig gives no {name} to start from")
+        return jax.tree.map_with_path(
+            lambda path, leaf: path[0].name in names and is_number(leaf) and jnp.result_type(leaf).kind == "f", self
+        )
 
     def __repr__(self) -> str:
         known = {"volume": self.volume, "noise": self.noise, "moment": self.moment, "source": self.source}
@@ -199,11 +221,35 @@ def _instrument(rig: Rig, dtype: Any) -> Instrument:
     return as_precision(instrument, dtype, jnp if is_traced(rig) else np)
 
 
-@jax.jit
-def _measured(instrument: Instrument, offset: Array, position: Array, moment: Array) -> Numeric:
+def measured(rig: Rig, position: Any, moment: Any, each_channel: bool = False) -> Float[Array, "... channels"]:
+    """`Rig.measure` or, with poses (..., channels, 3), what `each_channel` reads of its own."""
+    x, m, _ = as_poses(position, moment)
+    instrument = rig.instrument(np.result_type(working_dtype(x), working_dtype(m), working_dtype(rig.positions)))
+    return _measured(instrument, rig.offset, x - instrument.origin, m, each_channel)
+
+
+@functools.partial(jax.jit, static_argnames="each_channel")
+def _measured(instrument: Instrument, offset: Array, position: Array, moment: Array, each_channel: bool) -> Numeric:
     poses = jnp.concatenate(jnp.broadcast_arrays(position / instrument.length, moment / instrument.moment_unit), -1)
-    signal = instrument.unslotted(instrument.read(poses.reshape(-1, poses.shape[-1]).T, MICROTESLA).value)
-    return signal.T.reshape(*poses.shape[:-1], instrument.channels) + offset
+    shape = poses.shape[: -1 - each_channel]
+    lanes = poses.reshape(-1, *poses.shape[len(shape) :]).T
+    if each_channel:
+        # An empty slot takes the first channel's pose, since one of zeros could lie on a sensor.
+        lanes = lanes[:, instrument.slotted(np.arange(instrument.channels)).astype(int)]
+    signal = instrument.unslotted(instrument.read(lanes, MICROTESLA).value)
+    return signal.T.reshape(*shape, instrument.channels) + offset
+
+
+def recorded(rig: Rig, key: Numeric, clean: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
+    """`clean` readings as the rig records them: with its noise, and clipped to its range."""
+    if rig.noise is not None:
+        clean = clean + rig.noise.deviation(clean) * jax.random.normal(key, clean.shape, clean.dtype)
+    return jnp.clip(clean, -rig.range, rig.range)
+
+
+def with_closed_source(rig: Rig) -> Rig:
+    """`rig` with only numbers for leaves, so that it can be an argument of a kernel."""
+    return rig if rig.source is None else eqx.tree_at(lambda r: r.source, rig, closed(rig.source))
 
 
 def check_rig(rig: Any) -> None:

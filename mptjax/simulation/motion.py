@@ -1,12 +1,15 @@
 """Random trajectories with sudden turns and wall bounces."""
 
+import functools
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import norm, unit
+from mptjax._core.arrays import Scalar, norm, unit
 from mptjax.rig.volume import Volume
 
 
@@ -29,25 +32,47 @@ def rotate(vector: Float[Array, "... 3"], turn: Float[Array, "... 3"]) -> Float[
     return vector + jnp.sin(angle) * swept + 2 * jnp.sin(angle / 2) ** 2 * jnp.cross(axis, swept)
 
 
-def trajectory(
-    key: Array, volume: Volume, motion: Motion, frames: int, interval: float
-) -> tuple[Array, Array, Array, Array]:
-    """Position, direction, velocity and visible angular velocity, each (frames, 3), from a uniform start."""
+class Flight(NamedTuple):
+    """Each (..., 3). `spin` is the whole angular velocity, with the part about the magnet's own axis."""
+
+    position: Array
+    direction: Array
+    velocity: Array
+    spin: Array
+
+    @property
+    def visible_spin(self) -> Array:
+        return self.spin - self.direction * jnp.sum(self.spin * self.direction, -1, keepdims=True)
+
+
+def _flown(volume: Volume, start: Flight, seconds: Scalar) -> Flight:
+    """One state after `seconds` without a turn, bounced off the walls."""
+    free = start.position + seconds * start.velocity
+    overshoot = free - volume.nearest(free)
+    outward = volume.wall_normals(overshoot)
+    velocity = start.velocity - 2 * jnp.sum(outward * jnp.sum(outward * start.velocity, -1, keepdims=True), 0)
+    position = jnp.asarray(volume.nearest(free - 2 * overshoot))
+    return Flight(position, unit(rotate(start.direction, seconds * start.spin)), velocity, start.spin)
+
+
+def trajectory(key: Array, volume: Volume, motion: Motion, frames: int, interval: float) -> Flight:
+    """The state at each frame, from a uniform start."""
     start_key, direction_key, turn_key, draw_key = jax.random.split(key, 4)
     turns = jax.random.bernoulli(turn_key, motion.turn_rate * interval, (frames,)).at[0].set(True)
     draws = jax.random.normal(draw_key, (frames, 2, 3)) * jnp.array([[motion.speed], [motion.spin]]) / 3**0.5
 
-    def advance(state: tuple[Array, ...], event: tuple[Array, Array]) -> tuple[tuple[Array, ...], Array]:
-        position, direction, rates = state
-        velocity, spin = jnp.where(*event, rates)
-        now = jnp.stack([position, direction, velocity, spin - direction * jnp.sum(spin * direction)])
-        free = position + interval * velocity
-        overshoot = free - volume.nearest(free)
-        outward = volume.wall_normals(overshoot)
-        velocity -= 2 * jnp.sum(outward * jnp.sum(outward * velocity, -1, keepdims=True), 0)
-        position = jnp.asarray(volume.nearest(free - 2 * overshoot))
-        return (position, unit(rotate(direction, interval * spin)), jnp.stack([velocity, spin])), now
+    def advance(state: Flight, event: tuple[Array, Array]) -> tuple[Flight, Array]:
+        now = Flight(*state[:2], *jnp.where(*event, jnp.stack(state[2:])))
+        return _flown(volume, now, interval), jnp.stack(now)
 
-    start = (volume.sample(start_key, ()), unit(jax.random.normal(direction_key, (3,))), draws[0])
-    _, states = lax.scan(advance, jax.tree.map(lambda v: v.astype(draws.dtype), start), (turns, draws))
-    return states[:, 0], states[:, 1], states[:, 2], states[:, 3]
+    start = (volume.sample(start_key, ()), unit(jax.random.normal(direction_key, (3,))), *draws[0])
+    _, states = lax.scan(advance, Flight(*(jnp.asarray(v, draws.dtype) for v in start)), (turns, draws))
+    return Flight(*states.swapaxes(0, 1))
+
+
+def delayed(flight: Flight, volume: Volume, delay: Float[Array, " channels"], interval: float) -> Flight:
+    """The trajectory `delay` (s) after each frame, (frames, channels, 3). Beyond its ends the magnet flies on."""
+    frame = jnp.arange(len(flight.position))[:, None]
+    latest = jnp.clip(frame + jnp.floor(delay / interval).astype(int), 0, len(frame) - 1)
+    fly = jax.vmap(jax.vmap(functools.partial(_flown, volume)))
+    return fly(Flight(*(a[latest] for a in flight)), delay - (latest - frame) * interval)

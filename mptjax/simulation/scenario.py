@@ -2,22 +2,25 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from mptjax._core.arrays import Numeric, unit
+from mptjax._core.arrays import Numeric, is_traced, unit
 from mptjax._core.checks import check_rate
 from mptjax._core.errors import InputError
+from mptjax.rig.keys import checked_key
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, check_rig, measured, recorded, with_closed_source
 from mptjax.rig.volume import Box, Volume
-from mptjax.simulation.motion import Motion, trajectory
-from mptjax.sources.source import closed
+from mptjax.simulation.motion import Flight, Motion, delayed, trajectory
+from mptjax.simulation.path import along
+from mptjax.simulation.stray import stray_readings
 
 SPLITS = {"train": (1_000_001, 1800), "test": (1_000_002, 200)}
 """The seed and the number of trajectories of each scenario's standard sets."""
@@ -35,13 +38,6 @@ class Simulation(eqx.Module):
     moment: Numeric
     velocity: Numeric
     angular_velocity: Numeric
-
-
-def add_noise(key: Array, rig: Rig, clean: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
-    """`clean` readings as the rig records them: with its noise, and clipped to its range."""
-    if rig.noise is not None:
-        clean = clean + rig.noise.deviation(clean) * jax.random.normal(key, clean.shape, clean.dtype)
-    return jnp.clip(clean, -rig.range, rig.range)
 
 
 def random_poses(key: Array, volume: Volume, strength: Any, count: int) -> tuple[Numeric, Numeric]:
@@ -62,24 +58,22 @@ class Scenario(eqx.Module):
     @classmethod
     def of(cls, rig: Rig, *, strength: Any = None, motion: Motion | None = None, rate: float = 1000.0) -> "Scenario":
         """The standard motion on any rig: scaled to its volume, and kept to the inner 80% of it."""
-        strength = rig.moment if strength is None else strength
-        if rig.volume is None or strength is None:
-            missing = "a volume ([volume])" if rig.volume is None else "the magnet's strength ([magnet] moment)"
-            raise InputError(f"simulating needs {missing}, which the rig does not give")
+        check_rig(rig)
+        if rig.volume is None:
+            raise InputError("simulating needs a volume ([volume]), which the rig does not give")
         check_rate(rate)
-        size = 2 * float(np.prod(rig.volume.half_extent)) ** (1 / 3)
+        size = 2 * rig.volume.half_extent.prod() ** (1 / 3)
         walls = rig.volume.rescaled(-0.25 * rig.volume.centre, 1.25)
-        return cls(rig, strength, walls, motion or Motion(speed=1.4 * size), rate)
+        speed: Any = 1.4 * (size if is_traced(size) else float(size))
+        return cls(rig, _strength(rig, strength), walls, motion or Motion(speed=speed), rate)
 
-    def simulate(self, frames: int = 500, *, seed: int = 0, recordings: int | None = None) -> Simulation:
-        """One recording, or a batch of `recordings` along a leading axis."""
-        if frames < 1 or (recordings is not None and recordings < 1):
-            raise InputError(f"need at least one frame and one recording, got {frames} and {recordings}")
-        keys = jax.random.split(jax.random.key(seed), recordings or 1)
-        self.rig.instrument(np.float32)  # refuses a faulty source, which a trace could not
-        rig = self.rig if self.rig.source is None else self.rig.replace(source=closed(self.rig.source))
-        arrays = _record(dataclasses.replace(self, rig=rig), keys, frames)
-        return Simulation(np.arange(frames) / self.rate, *(a if recordings else a[0] for a in arrays))
+    def simulate(
+        self, frames: int = 500, *, seed: Any = None, key: Any = None, recordings: int | None = None, stray: Any = ()
+    ) -> Simulation:
+        """One recording, or a batch of `recordings` along a leading axis. The options are those of `simulate`."""
+        keys, times = _keys_and_times(frames, self.rate, seed, key, recordings)
+        setup = dataclasses.replace(self, rig=_kernel_rig(self.rig))
+        return _batched(times, _record(setup, keys, stray_readings(stray, self.rig, times), frames), recordings)
 
     def split(self, name: str) -> Simulation:
         """The standard "train" (1,800) or "test" (200) trajectories of 500 frames."""
@@ -89,15 +83,50 @@ class Scenario(eqx.Module):
         return self.simulate(seed=seed, recordings=recordings)
 
 
+def _strength(rig: Rig, given: Any) -> Any:
+    if given is None and rig.moment is None:
+        raise InputError("simulating needs the magnet's strength ([magnet] moment), which the rig does not give")
+    return rig.moment if given is None else given
+
+
+def _keys_and_times(frames: int, rate: float, seed: Any, key: Any, recordings: int | None) -> tuple[Array, np.ndarray]:
+    if frames < 1 or (recordings is not None and recordings < 1):
+        raise InputError(f"need at least one frame and one recording, got {frames} and {recordings}")
+    if seed is not None and key is not None:
+        raise InputError("give a seed or a key, not both")
+    check_rate(rate)
+    key = jax.random.key(0 if seed is None else seed) if key is None else checked_key(key)
+    return jax.random.split(key, recordings or 1), np.arange(frames) / rate
+
+
+def _kernel_rig(rig: Rig) -> Rig:
+    rig.instrument(np.float32)  # refuses a faulty source, which a trace could not
+    return with_closed_source(rig)
+
+
+def _batched(times: np.ndarray, arrays: tuple[Numeric, ...], recordings: int | None) -> Simulation:
+    return Simulation(times, *(a if recordings else a[0] for a in arrays))
+
+
+def _observed(rig: Rig, key: Array, strength: Any, now: Flight, read: Flight, stray: Any) -> tuple[Numeric, ...]:
+    """The arrays of a `Simulation`, from the state at each frame and that at which the channels are `read`."""
+    clean = measured(rig, read.position, strength * read.direction, rig.delay is not None)
+    readings = recorded(rig, key, clean if stray is None else clean + stray)
+    return readings, now.position, strength * now.direction, now.velocity, now.visible_spin
+
+
 @functools.partial(jax.jit, static_argnames="frames")
-def _record(setup: Scenario, keys: Array, frames: int) -> tuple[Numeric, ...]:
+def _record(setup: Scenario, keys: Array, stray: Any, frames: int) -> tuple[Numeric, ...]:
     def one(key: Array) -> tuple[Numeric, ...]:
-        motion_key, noise_key = jax.random.split(key)
-        position, direction, *rates = trajectory(motion_key, setup.walls, setup.motion, frames, 1 / setup.rate)
-        moment = setup.strength * direction
-        return add_noise(noise_key, setup.rig, setup.rig.measure(position, moment)), position, moment, *rates
+        (motion_key, noise_key), delay = jax.random.split(key), setup.rig.delay
+        now = trajectory(motion_key, setup.walls, setup.motion, frames, 1 / setup.rate)
+        read = now if delay is None else delayed(now, setup.walls, jnp.asarray(delay), 1 / setup.rate)
+        return _observed(setup.rig, noise_key, setup.strength, now, read, stray)
 
     return jax.vmap(one)(keys)
+
+
+_record_path = jax.jit(jax.vmap(_observed, (None, 0, None, None, None, None)))
 
 
 def scenario(name: str) -> Scenario:
@@ -116,12 +145,37 @@ def simulate(
     rig: Rig,
     frames: int = 500,
     *,
-    seed: int = 0,
+    seed: Any = None,
+    key: Any = None,
     recordings: int | None = None,
-    strength: float | None = None,
+    strength: Any = None,
     motion: Motion | None = None,
     rate: float = 1000.0,
+    path: Callable[[Array], Any] | None = None,
+    stray: Any = (),
 ) -> Simulation:
-    """Random motion in the rig's volume, and the readings that it gives. See `Scenario.of`."""
-    setup = Scenario.of(rig, strength=strength, motion=motion, rate=rate)
-    return setup.simulate(frames, seed=seed, recordings=recordings)
+    """A moving magnet, and the readings that it gives. Differentiable in the rig, the strength, the path and `stray`.
+
+    Each channel is read at its frame's time plus the rig's `delay`. The truth is that at the frame's time.
+
+    Args:
+        seed, key: a number (0) or a JAX random key. `seed=n` is `key=jax.random.key(n)`.
+        recordings: how many, along a leading axis. On a `path` they differ only in their noise.
+        strength: in A·m², in place of the rig's.
+        motion: the speeds of random motion in the rig's volume. See `Scenario.of`.
+        rate: frames a second.
+        path: your own motion: a JAX function from one time (s) to the position (m) and the direction, each (3,).
+            Its derivatives by time give the velocities.
+        stray: a `StrayField`, or several.
+    """
+    if path is None:
+        setup = Scenario.of(rig, strength=strength, motion=motion, rate=rate)
+        return setup.simulate(frames, seed=seed, key=key, recordings=recordings, stray=stray)
+    check_rig(rig)
+    if motion is not None:
+        raise InputError("give a path or a random motion, not both")
+    strength, (keys, times) = _strength(rig, strength), _keys_and_times(frames, rate, seed, key, recordings)
+    now = along(path, times)
+    read = now if rig.delay is None else along(path, times[:, None] + rig.delay)
+    arrays = _record_path(_kernel_rig(rig), keys, strength, now, read, stray_readings(stray, rig, times))
+    return _batched(times, arrays, recordings)

@@ -25,12 +25,12 @@ FIXED_BLOCK = 1024
 _Seen = tuple[Instrument, Channels | None]
 
 
-def sensitivity(rig: Rig, position: Any, moment: Any) -> Float[Numeric, "... channels pose"]:
+def sensitivity(rig: Any, position: Any, moment: Any) -> Float[Numeric, "... channels pose"]:
     """The paper's P: each reading's derivative by the position (T/m), then by the moment (T per A·m²)."""
     return over_poses("sensitivity", rig, position, moment)
 
 
-def error_gain(rig: Rig, position: Any, moment: Any) -> tuple[Numeric, Numeric]:
+def error_gain(rig: Any, position: Any, moment: Any) -> tuple[Numeric, Numeric]:
     """The paper's σ1 (m/T) and σ2 (A·m²/T): the most that an error in the readings moves the position and moment.
 
     They are the largest singular values of the two halves of P's inverse (Eq 8), or of its pseudo-inverse for more
@@ -39,7 +39,7 @@ def error_gain(rig: Rig, position: Any, moment: Any) -> tuple[Numeric, Numeric]:
     return over_poses("gain", rig, position, moment)
 
 
-def error_bound(rig: Rig, position: Any, moment: Any, *, known_strength: bool | None = None) -> Numeric:
+def error_bound(rig: Any, position: Any, moment: Any, *, known_strength: bool | None = None) -> Numeric:
     """The Cramér-Rao covariance (..., 6, 6), position first, under the rig's noise: no unbiased fit does better.
 
     The strength counts as known if the rig gives it, unless `known_strength` says otherwise. Channels that would
@@ -108,7 +108,7 @@ def _block(seen: _Seen, rows: tuple[Array, Array], count: Array, measure: str, k
     )
 
 
-def over_poses(measure: str, rig: Rig, position: Any, moment: Any, known_strength: bool | None = None) -> Any:
+def over_poses(measure: str, rig: Any, position: Any, moment: Any, known_strength: bool | None = None) -> Any:
     """One of the measures at each pose. "errors" is the RMS error in position (m) and in orientation (rad)."""
     check_rig(rig)
     weighted = measure in ("bound", "errors")

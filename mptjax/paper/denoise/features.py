@@ -13,6 +13,8 @@ Vectors = Float[Numeric, "series frames 3"]
 CROSSING = 200.0
 """Frames in which a typical tracer covers its window's spread: the unit of velocity for Table 1's networks."""
 TWO_WAY_INPUTS = 15
+STEP_GAIN = 12
+"""How much smaller the unit of the step is than that of the position, in `two_way`'s outputs."""
 
 
 class Features(NamedTuple):
@@ -74,7 +76,8 @@ def two_way(position: Vectors, direction: Vectors) -> Features:
         inputs += [_compressed((series - base) / _safe(noise) / 2), _compressed(4 * steps(base) / _safe(noise))]
         bases.append(base)
         scales.append(noise)
-    return _stacked([*inputs, bases[1]], [bases[0], steps(bases[0]), bases[1]], [scales[0], scales[0] / 12, scales[1]])
+    units = [scales[0], scales[0] / STEP_GAIN, scales[1]]
+    return _stacked([*inputs, bases[1]], [bases[0], steps(bases[0]), bases[1]], units)
 
 
 def _tamed(series: Vectors, noise: Numeric, reach: int = 7) -> Vectors:

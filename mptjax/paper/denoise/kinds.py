@@ -10,12 +10,16 @@ from jaxtyping import Array
 from mptjax._core.choices import NETWORKS
 from mptjax._core.errors import InputError
 from mptjax.paper.denoise import features
+from mptjax.paper.denoise.own import by_name
 
+OWN = "own"
+"""The kind of a user's own module."""
 FEATURES: dict[str, Callable[[features.Vectors, features.Vectors], features.Features]] = {
     "cnn": features.plain,
     "gru": features.plain,
     "small-hybrid": features.after_wavelet,
     "hybrid": features.two_way,
+    OWN: features.two_way,
 }
 Parameters = dict[str, Any]
 
@@ -35,17 +39,11 @@ def _network(kind: str, seed: int) -> Any:
     return Separate(CNN if kind == "cnn" else GRU, nnx.Rngs(seed))
 
 
-def _named(state: Any) -> Parameters:
-    from flax import nnx
-
-    return {".".join(map(str, path)): variable.get_value() for path, variable in nnx.to_flat_state(state)}
-
-
 def initial_parameters(kind: str, seed: int) -> Parameters:
     """Random parameters by name, such as `position.layers.0.weight`."""
     from flax import nnx
 
-    return _named(nnx.state(_network(kind, seed)))
+    return by_name(nnx.state(_network(kind, seed)))
 
 
 @functools.cache
@@ -54,7 +52,7 @@ def _structure(kind: str) -> tuple[Any, Any, Parameters]:
 
     with jax.core.eval_context():
         graph, state = nnx.split(nnx.eval_shape(lambda: _network(kind, 0)))
-    return graph, jax.tree.structure(state), _named(state)
+    return graph, jax.tree.structure(state), by_name(state)
 
 
 def parameter_shapes(kind: str) -> dict[str, tuple[int, ...]]:

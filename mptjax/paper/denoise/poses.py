@@ -16,9 +16,10 @@ from mptjax._core.windows import Windows
 from mptjax._runtime.blocks import map_blocks, returned_like
 from mptjax._runtime.kernels import network_kernel
 from mptjax.paper.denoise.features import Vectors, steps
-from mptjax.paper.denoise.kinds import FEATURES, run_network
+from mptjax.paper.denoise.kinds import FEATURES
 from mptjax.paper.denoise.shrinkage import wavelet
 from mptjax.paper.denoise.weights import Weights, chosen_weights
+from mptjax.rig.callables import expected_result
 
 WINDOW, MARGIN, WHOLE, SHORTEST = 500, 50, 64, 8
 """Networks are trained on windows of 500 frames. A longer series is cut into such, and a very short one padded.
@@ -31,14 +32,14 @@ Series = Float[Numeric, "series frames 3"]
 
 
 class Denoised(NamedTuple):
-    """Each (..., frames, 3). `step` is the velocity in metres a frame, and `moment` has one strength throughout."""
+    """Each (..., frames, 3). `step` is the velocity in metres a frame, and built-in denoisers give one strength."""
 
     position: Numeric
     step: Numeric
     moment: Numeric
 
 
-def denoise_poses(position: Any, moment: Any, *, denoiser: str | None = None, weights: Any = None) -> Denoised:
+def denoise_poses(position: Any, moment: Any, *, denoiser: Any = None, weights: Any = None) -> Denoised:
     """Denoise evenly spaced poses (..., frames, 3). Frames that are not finite stay NaN.
 
     The options are those of `track_hybrid`.
@@ -46,26 +47,45 @@ def denoise_poses(position: Any, moment: Any, *, denoiser: str | None = None, we
     x, m = as_vectors(position, "position"), as_vectors(moment, "moment")
     if x.ndim < 2 or x.shape != m.shape or not x.size:
         raise InputError(f"position and moment must have one shape (..., frames, 3), got {x.shape} and {m.shape}")
-    found = denoised(chosen_weights(denoiser, weights), *(a.reshape(-1, *a.shape[-2:]) for a in (x, m)))
+    found = denoised(chosen_denoiser(denoiser, weights, x.shape), *(a.reshape(-1, *a.shape[-2:]) for a in (x, m)))
     return returned_like(jax.tree.map(lambda a: a.reshape(x.shape), found), position, moment)
 
 
-def denoised(weights: Weights | None, position: Series, moment: Series) -> Denoised:
+def chosen_denoiser(denoiser: Any, weights: Any, shape: tuple[int, ...]) -> Any:
+    """`chosen_weights`, with a user's function made to take flat series in place of poses of this `shape`."""
+    chosen = chosen_weights(denoiser, weights)
+    if isinstance(chosen, Weights | None):
+        return chosen
+    wanted = f"the denoiser must map a position and a moment to a position and a moment, each of shape {shape}"
+
+    def checked(*poses: Series) -> list[Series]:
+        found = expected_result(lambda: chosen(*(a.reshape(shape) for a in poses)), wanted, lambda s: s == [shape] * 2)
+        return [a.reshape(poses[0].shape) for a in found]
+
+    return checked
+
+
+def denoised(denoiser: Any, position: Series, moment: Series) -> Denoised:
     """`denoise_poses` after its checks."""
     xp = namespace(position, moment)
     known = xp.isfinite(position + moment).all(-1, keepdims=True)
     position, moment = (xp.where(known, a, 0) for a in (position, moment))
     strength = xp.nan_to_num(median(norm(moment), known[..., 0]))[:, None, None]
-    if weights is None:
+    if not isinstance(denoiser, Weights | None):
+        position, moment = denoiser(without_gaps(position, known), without_gaps(moment, known))
+        return _with_gaps(known, position, steps(position), moment)
+    if denoiser is None:
         smooth = (wavelet(xp.where(known, a, np.nan)) for a in (position, unit(moment)))
         position, direction = (without_gaps(a, known) for a in smooth)
         step = steps(position)
     else:
-        answer = _in_windows(weights, without_gaps(position, known), without_gaps(unit(moment), known))
+        answer = _in_windows(denoiser, without_gaps(position, known), without_gaps(unit(moment), known))
         position, step, direction = answer[..., :3], answer[..., 3:6], answer[..., 6:]
-    return Denoised(
-        *(namespace(a, known).where(known, a, np.nan) for a in (position, step, strength * unit(direction)))
-    )
+    return _with_gaps(known, position, step, strength * unit(direction))
+
+
+def _with_gaps(known: Numeric, *fields: Series) -> Denoised:
+    return Denoised(*(namespace(a, known).where(known, a, np.nan) for a in fields))
 
 
 def without_gaps(series: Series, known: Numeric) -> Series:
@@ -89,4 +109,4 @@ def _in_windows(weights: Weights, position: Series, direction: Series) -> Float[
 @network_kernel
 def _network_block(weights: Weights, windows: tuple[Vectors, Vectors], count: Array) -> Array:
     found = FEATURES[weights.kind](*windows)
-    return found.base + found.scale * run_network(weights.kind, weights.parameters, found.inputs)
+    return found.base + found.scale * weights.outputs(weights.parameters, found.inputs)

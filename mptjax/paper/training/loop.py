@@ -1,5 +1,6 @@
 """Training a denoiser with optax."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
@@ -19,7 +20,8 @@ from mptjax._runtime.devices import across_devices
 from mptjax._runtime.progress import progress_bar
 from mptjax._runtime.threads import cores, in_parallel
 from mptjax.io.atomic import PathLike
-from mptjax.paper.denoise.kinds import Parameters, check_kind, initial_parameters, run_network
+from mptjax.paper.denoise.kinds import OWN, Parameters, check_kind, initial_parameters
+from mptjax.paper.denoise.own import taken_apart
 from mptjax.paper.denoise.weights import Weights, read_tensors, write_tensors
 from mptjax.paper.training.examples import Examples, inputs_and_targets, simulated_examples
 from mptjax.rig.rig import Rig
@@ -85,7 +87,7 @@ def training_step(network: Callable[[Parameters, Array], Array], optimiser: Any,
 
 
 def train(
-    kind: str,
+    kind: Any,
     source: Examples | Scenario | Rig | str = "paper",
     schedule: Schedule = Schedule(),
     *,
@@ -93,13 +95,18 @@ def train(
     checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> Weights:
-    """Train a network: "cnn", "gru", "small-hybrid" (Table 1's sizes) or "hybrid".
+    """Train a network: "cnn", "gru", "small-hybrid" (Table 1's sizes) or "hybrid"; or your own Flax NNX module.
+
+    A module maps (batch, frames, features) to the same shape, and corrects a wavelet estimate in units of the noise.
+    With 6 features it sees what the wavelet removed from the position and from the direction; with 3, either as a
+    series of its own; with 9, the wavelet's step between them as well. A copy of it is trained, in evaluation mode,
+    so dropout is off and batch statistics stay as they are. The result serves as `denoiser=`.
 
     `source` is a scenario or its name, a rig to simulate, or your own `Examples`. A tenth of it is held out, and
     the weights that do best on that are returned. `checkpoint` names a file that is saved after every epoch, and
     from which the same call resumes.
     """
-    check_kind(kind)
+    first, name = _untrained(kind, seed), kind if isinstance(kind, str) else type(kind).__name__
     if min(schedule.epochs, schedule.batch, schedule.trajectories) < 1 or not schedule.learning_rate > 0:
         raise InputError(f"the epochs, batch, trajectories and learning rate must be positive, got {schedule}")
     if not isinstance(source, Examples):
@@ -107,21 +114,20 @@ def train(
             scenario(source) if isinstance(source, str) else Scenario.of(source) if isinstance(source, Rig) else source
         )
         source = simulated_examples(setup, schedule.trajectories, seed)
-    inputs, targets = inputs_and_targets(kind, source)
+    inputs, targets = inputs_and_targets(first.kind, source)
     if len(inputs) < 2:
         raise InputError("training needs at least two series (or 1,000 frames), so that one can be held out")
     held, used = np.split(np.random.default_rng(seed).permutation(len(inputs)), [max(1, min(len(inputs) // 10, 500))])
     batch = min(schedule.batch, len(used))
     optimiser = _optimiser(schedule, schedule.epochs * (len(used) // batch))
-    network = functools.partial(run_network, kind)
+    network, parameters = functools.partial(Weights.outputs, first), first.parameters
     step, validate = training_step(network, optimiser, schedule.rotate), jax.jit(functools.partial(loss, network))
 
-    parameters = initial_parameters(kind, seed)
     state = _State(parameters, optimiser.init(parameters), parameters, np.float32(np.inf), np.int32(0))
-    job = hashlib.sha256(repr((kind, schedule, seed)).encode() + np.asarray(source.position).tobytes()).hexdigest()
+    job = "" if checkpoint is None else _job(first, source, schedule, seed)
     if checkpoint is not None and Path(checkpoint).exists():
         state = _resumed(checkpoint, job, state)
-    with progress_bar(f"Training {kind}", progress) as show:
+    with progress_bar(f"Training {name}", progress) as show:
         for epoch in range(int(state.epoch), schedule.epochs):
             random, (parameters, moments, *_) = np.random.default_rng([seed, epoch]), state
             for chosen in random.permutation(used)[: len(used) // batch * batch].reshape(-1, batch):
@@ -143,7 +149,24 @@ def train(
                     {"job": job, "kind": "checkpoint"},
                 )
             show((epoch + 1) / schedule.epochs, f"validation loss {score:.4f}")
-    return Weights(jax.device_get(state.best), kind, f"train({kind!r}, {schedule}, seed={seed})")
+    command = f"train({name!r}, {schedule}, seed={seed})"
+    return dataclasses.replace(first, parameters=jax.device_get(state.best), command=command)
+
+
+def _untrained(kind: Any, seed: int) -> Weights:
+    if isinstance(kind, str):
+        check_kind(kind)
+        return Weights(initial_parameters(kind, seed), kind)
+    network, parameters = taken_apart(kind)
+    return Weights(parameters, OWN, network=network)
+
+
+def _job(first: Weights, examples: Examples, schedule: Schedule, seed: int) -> str:
+    """A digest of everything that the result depends on."""
+    digest = hashlib.sha256(repr((first.kind, first.network, schedule, seed)).encode())
+    for array in map(np.asarray, (*examples, *jax.tree.leaves(first))):
+        digest.update(repr(array.shape).encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def _optimiser(schedule: Schedule, steps: int) -> Any:

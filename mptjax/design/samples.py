@@ -1,0 +1,69 @@
+"""The poses and keys that layouts are judged on."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mptjax._core.arrays import Numeric
+from mptjax._core.checks import as_vectors
+from mptjax._core.errors import InputError
+from mptjax.design.objectives import Objective, Pool
+from mptjax.design.velocity import kicks_of
+from mptjax.rig.rig import Rig
+from mptjax.rig.volume import Box, Volume
+from mptjax.simulation.motion import Motion
+from mptjax.simulation.scenario import Scenario, random_poses
+
+BATCH, POOL = 128, 1600
+"""Poses in a batch, and batches in a pool."""
+
+
+class Samples(NamedTuple):
+    """A pool for the descent, one for choosing and one for the score; their region, and the largest strength."""
+
+    descent: Pool
+    choice: Pool
+    fresh: Pool
+    volume: Volume
+    strength: Any
+
+
+def samples_of(
+    rig: Rig, poses: Any, seed: int, origin: Numeric, goal: Objective, motion: Motion | None, rate: float
+) -> Samples:
+    """From the user's `poses`, or else uniform in the volume: for a moving objective, in the motion's part of it."""
+    volume, batches = rig.volume, POOL // goal.cost
+    strength: Any = rig.moment
+    count = 3 * batches * BATCH
+    if poses is not None:
+        given = np.hstack(
+            [np.reshape(a, (-1, 3)) for a in np.broadcast_arrays(*(as_vectors(a, "poses") for a in poses))]
+        )
+        if not len(given := given[np.isfinite(given).all(1) & given[:, 3:].any(1)]):
+            raise InputError("none of the poses has a finite position and a moment")
+        volume = volume or Box(given[:, :3].min(0) - 1e-9, given[:, :3].max(0) + 1e-9)
+        strength = max(np.linalg.norm(given[:, 3:], axis=1).max(), rig.moment or 0)
+        drawn = given[np.random.default_rng(seed).integers(len(given), size=count)] - np.append(origin, [0, 0, 0])
+    assert volume is not None
+    region, kicks = volume, None
+    if goal.moving:
+        setup = Scenario.of(Rig.triaxial([origin], volume=volume), strength=strength, motion=motion, rate=rate)
+        region, kicks = setup.walls, kicks_of(setup, seed)
+    if poses is None:
+        drawn = np.hstack(random_poses(jax.random.key(seed), region.rescaled(origin, 1), strength, count))
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 1), (3, batches))
+    descent, choice, fresh = (
+        Pool(jnp.asarray(pool.swapaxes(1, 2)), own, origin, kicks)
+        for pool, own in zip(drawn.reshape(3, batches, BATCH, -1), keys, strict=True)
+    )
+    return Samples(descent, choice, fresh, volume, strength)
+
+
+def clipped_share(rig: Rig, pool: Pool) -> float:
+    """The share of the readings at the pool's poses that reach the range."""
+    if not np.isfinite(rig.range).any():
+        return 0.0
+    parts = np.array_split(np.asarray(pool.poses, float).swapaxes(1, 2), 8)  # to bound the memory
+    return float(np.mean([np.mean(abs(rig.measure(p[..., :3] + pool.origin, p[..., 3:])) >= rig.limit) for p in parts]))
