@@ -1,4 +1,4 @@
-"""Error maps beside NumPy, and layouts beside regular ones and SciPy's differential evolution."""
+"""Error maps beside NumPy, layouts beside regular ones and SciPy's differential evolution, and a fitted drag."""
 
 import itertools
 import sys
@@ -7,7 +7,9 @@ import time
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 from scipy.optimize import differential_evolution
 
 import mptjax as mpt
@@ -149,31 +151,37 @@ def study():
     )
 
 
-def objectives(seed=2027, recordings=400):
-    """Each objective's layout, judged by `error_bound` on the sensors that are left, and by `track` itself."""
-    start = study_rig("cylinder", rings(8, 2, 0.1, 0.5))
-    position, moment = jax.device_get(mpt.random_poses(jax.random.key(seed), BED, 0.05, 200_000))
+def objectives(seed=2027, recordings=1000):
+    """Each objective's layout, judged by `error_bound` on the sensors that are left, and by `track` itself.
 
-    def bound(rig):
+    Every layout gets the same poses and paths, so the changes from the ordinary layout are paired.
+    """
+    start, blocks = study_rig("cylinder", rings(8, 2, 0.1, 0.5)), 10
+    position, moment = jax.device_get(mpt.random_poses(jax.random.key(seed), BED, 0.05, 2_000_000))
+
+    def bound_squares(rig):
         found = mpt.error_bound(rig, position, moment, known_strength=False)
-        return 1e3 * np.einsum("nii", found[:, :3, :3]).mean(dtype=float) ** 0.5
+        return np.einsum("nii", found[:, :3, :3]).reshape(blocks, -1).mean(1, dtype=float)
 
     def velocity_squares(rig):
-        """For each recording. One seed gives every layout the same paths, so that differences are paired."""
         truth = jax.device_get(mpt.simulate(rig, seed=seed, recordings=recordings))
         error = mpt.track(rig, truth.readings, truth.times).velocity - truth.velocity
-        return np.sum(np.square(error, dtype=float), -1).mean(-1)
+        return np.nanmean(np.sum(np.square(error, dtype=float), -1), -1), np.isnan(error).any(-1).sum()
 
-    header("Designed for", "its score", "RMS bound (mm)", "worst sensor lost (mm)", "`track` (mm/s)", "change (%)")
+    def compared(squares, ordinary):
+        change = 100 * (squares - ordinary) / (ordinary.mean() + (ordinary.mean() * squares.mean()) ** 0.5)
+        spread = change.std(ddof=1) / len(change) ** 0.5
+        return f"{1e3 * squares.mean() ** 0.5:.4g} ({change.mean():+.2f} ± {spread:.2f}%)"
+
+    header("Designed for", "its score", "bound (mm)", "worst sensor lost (mm)", "`track` (mm/s)", "empty frames")
     ordinary = None
     for objective in ("position", "velocity", "lost-sensor"):
         found = mpt.optimise_layout(start, objective=objective)
-        lost = max(bound(found.rig.select(np.delete(np.arange(8), sensor))) for sensor in range(8))
-        squares = velocity_squares(found.rig)
-        ordinary = squares if ordinary is None else ordinary
-        change = 50 * (squares - ordinary) / ordinary.mean()
-        paired = f"{change.mean():+.2f} ± {change.std() / recordings**0.5:.2f}"
-        row(objective, 1e3 * found.after, bound(found.rig), lost, 1e3 * squares.mean() ** 0.5, paired)
+        lost = max((bound_squares(found.rig.select(np.delete(np.arange(8), sensor))) for sensor in range(8)), key=sum)
+        velocity, empty = velocity_squares(found.rig)
+        measures = (bound_squares(found.rig), lost, velocity)
+        ordinary = ordinary or measures
+        row(objective, 1e3 * found.after, *map(compared, measures, ordinary), empty)
 
 
 def clipping(seed=2027):
@@ -183,6 +191,47 @@ def clipping(seed=2027):
     readings = np.asarray(found.rig.record(jax.random.key(seed + 1), position, moment))
     error = rms(mpt.locate(found.rig.replace(moment=None), readings).position - position)
     print(f"{found}; on fresh poses {np.mean(abs(readings) >= found.rig.limit):.2e} clip, locate {1e3 * error:.4f} mm")
+
+
+DRAG = 40.0
+
+
+def settling(unknowns, time):
+    """A fall from rest under linear drag. The unknowns are log(drag in 1/s), and the start's x and z in cm."""
+    drag = jnp.exp(unknowns[0])
+    fall = 9.81 / drag * (time + jnp.expm1(-drag * time) / drag)
+    position = jnp.array([0.04 + unknowns[1] / 100, 0.05, 0.08 + unknowns[2] / 100 - fall])
+    return position, jnp.array([jnp.sin(9 * time), 0, jnp.cos(9 * time)])
+
+
+def fitted_drag(rig, readings, times, steps=400):
+    """The maximum-likelihood drag by Adam, from half the truth and 3 mm off; and its error from the curvature."""
+
+    def loss(unknowns):
+        position, direction = jax.vmap(settling, (None, 0))(unknowns, times)
+        return -mpt.log_likelihood(rig, readings, position, 0.05 * direction).sum()
+
+    def step(_, state):
+        change, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
+        return state[0] + change, moments
+
+    optimiser, start = (
+        optax.adam(optax.cosine_decay_schedule(0.1, steps), b2=0.9),
+        jnp.array([np.log(DRAG / 2), 0.2, -0.2]),
+    )
+    best = jax.lax.fori_loop(0, steps, step, (start, optimiser.init(start)))[0]
+    return jnp.exp(best[0]), jnp.exp(best[0]) * jnp.linalg.inv(jax.hessian(loss)(best))[0, 0] ** 0.5
+
+
+def drag(seed=2027, recordings=400):
+    rig, true = mpt.scenario("cube").rig, np.array([np.log(DRAG), 0, 0])
+    truth = mpt.simulate(rig, 200, seed=seed, recordings=recordings, strength=0.05, path=lambda t: settling(true, t))
+    found, error = jax.device_get(jax.lax.map(lambda y: fitted_drag(rig, y, truth.times), truth.readings))
+    scores = abs(found - DRAG) / error
+    print(
+        f"Drag of {DRAG} 1/s in {recordings} recordings: mean {found.mean():.4f}, scatter {found.std():.4f}, stated "
+        f"error {error.mean():.4f}; {np.mean(scores < 1):.1%} within one and {np.mean(scores < 2):.1%} within two"
+    )
 
 
 def maps():
@@ -207,5 +256,5 @@ def maps():
 
 if __name__ == "__main__":
     announce()
-    for part in sys.argv[1:] or ("maps", "study", "objectives", "clipping", "rivals"):
+    for part in sys.argv[1:] or ("maps", "study", "objectives", "clipping", "drag", "rivals"):
         rivals((part.split("-")[0], int(part.split("-")[1]))) if "-" in part else globals()[part]()

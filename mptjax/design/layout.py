@@ -30,7 +30,7 @@ STAGES = (Stage(150, 1, 0.03), Stage(200, 4, 0.01), Stage(150, 24, 0.002))
 class Layout(NamedTuple):
     """The new `rig`, and the objective `before` and `after`, in `unit`, on poses or keys that the search never saw.
 
-    `clipped` is the share of the readings that clip at those poses, and `parameters` are your own, if you gave any.
+    `clipped` is the share of the readings that clip, over the volume or your poses; `parameters` are your own, if any.
     """
 
     rig: Rig
@@ -73,7 +73,7 @@ def optimise_layout(
         starts: how many layouts to start from. The first is the rig's own, or that of your parameters.
     """
     check_rig(rig)
-    rig, goal, random = as_precision(rig, float), objective_of(objective), np.random.default_rng(seed)
+    rig, goal, random = as_precision(rig, float), objective_of(objective).suited_to(rig), np.random.default_rng(seed)
     _check(rig, goal, poses, parametrisation, starts)
     if motion is not None and not goal.moving:
         raise InputError("`motion` goes with the objective 'velocity'")
@@ -91,7 +91,7 @@ def optimise_layout(
     before, after = (
         goal.score(value_of(r.replace(positions=r.positions - origin), samples.fresh, goal)) for r in (first, best)
     )
-    return Layout(best, before, after, goal.unit, clipped_share(best, samples.fresh), parameters)
+    return Layout(best, before, after, goal.unit, clipped_share(best, samples.visited), parameters)
 
 
 def _search(

@@ -62,6 +62,10 @@ class Objective(NamedTuple):
     spare: bool = False
     check: Callable[[Rig, Pool], Any] = lambda rig, pool: None
 
+    def suited_to(self, rig: Rig) -> "Objective":
+        """With the `cost` for this rig. Losing each of up to 15 sensors gets full batches: the gain needs them."""
+        return self._replace(cost=max(1, rig.sensors // 8)) if self.spare else self
+
     def channels(self, rig: Rig) -> int:
         """How many are sure to be there."""
         return rig.channels - self.spare * max(rig.counts)
@@ -95,7 +99,7 @@ OBJECTIVES = {
     "orientation": Objective(lambda bound, moment: orientation_variance(bound, moment).mean(), _root, "rad"),
     "worst": Objective(_worst, _root, "m"),
     "logdet": Objective(_log_determinant, float, "log m^6"),
-    "lost-sensor": Objective(lambda each: each.mean(-1), _root, "m", _without_each, cost=4, spare=True),
+    "lost-sensor": Objective(lambda each: each.mean(-1), _root, "m", _without_each, spare=True),
     "velocity": Objective(jnp.mean, _root, "m/s", _velocities, cost=8, moving=True),
 }
 OWN_COST = 8

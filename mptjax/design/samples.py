@@ -21,11 +21,15 @@ BATCH, POOL = 128, 1600
 
 
 class Samples(NamedTuple):
-    """A pool for the descent, one for choosing and one for the score; their region, and the largest strength."""
+    """A pool for the descent, one for choosing and one for the score.
+
+    `visited` are poses (n, 6) from all the `volume`, or from all those given, and `strength` is their largest.
+    """
 
     descent: Pool
     choice: Pool
     fresh: Pool
+    visited: np.ndarray
     volume: Volume
     strength: Any
 
@@ -47,23 +51,28 @@ def samples_of(
         strength = max(np.linalg.norm(given[:, 3:], axis=1).max(), rig.moment or 0)
         drawn = given[np.random.default_rng(seed).integers(len(given), size=count)] - np.append(origin, [0, 0, 0])
     assert volume is not None
-    region, kicks = volume, None
+
+    def uniform(region: Volume, count: int) -> np.ndarray:
+        return np.hstack(random_poses(jax.random.key(seed), region.rescaled(origin, 1), strength, count))
+
+    setup = None
     if goal.moving:
         setup = Scenario.of(Rig.triaxial([origin], volume=volume), strength=strength, motion=motion, rate=rate)
-        region, kicks = setup.walls, kicks_of(setup, seed)
     if poses is None:
-        drawn = np.hstack(random_poses(jax.random.key(seed), region.rescaled(origin, 1), strength, count))
+        drawn = uniform(volume if setup is None else setup.walls, count)
+    visited = uniform(volume, count) if poses is None and setup is not None else drawn
+    kicks = None if setup is None else kicks_of(setup, seed)
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 1), (3, batches))
     descent, choice, fresh = (
         Pool(jnp.asarray(pool.swapaxes(1, 2)), own, origin, kicks)
         for pool, own in zip(drawn.reshape(3, batches, BATCH, -1), keys, strict=True)
     )
-    return Samples(descent, choice, fresh, volume, strength)
+    return Samples(descent, choice, fresh, visited[-POOL * BATCH :] + np.append(origin, [0, 0, 0]), volume, strength)
 
 
-def clipped_share(rig: Rig, pool: Pool) -> float:
-    """The share of the readings at the pool's poses that reach the range."""
+def clipped_share(rig: Rig, poses: np.ndarray) -> float:
+    """The share of the readings at `poses` (n, 6) that reach the range."""
     if not np.isfinite(rig.range).any():
         return 0.0
-    parts = np.array_split(np.asarray(pool.poses, float).swapaxes(1, 2), 8)  # to bound the memory
-    return float(np.mean([np.mean(abs(rig.measure(p[..., :3] + pool.origin, p[..., 3:])) >= rig.limit) for p in parts]))
+    parts = np.array_split(poses, 8)  # to bound the memory
+    return float(np.mean([np.mean(np.abs(rig.measure(p[:, :3], p[:, 3:])) >= rig.limit) for p in parts]))

@@ -68,7 +68,7 @@ def test_the_sweep_stops_at_the_first_count_that_is_enough(brief):
         (STUDY.replace(mount=mpt.Mount(WALL, 0.2)), "no room for 8 sensors"),
         (STUDY.replace(mount=mpt.Mount(mpt.Cylinder([0, 0, 0], [0, 0, 1], 0.04, 0.2))), "cuts the volume"),
         (STUDY.replace(mount=mpt.Mount(WALL, keep_out=[mpt.Box([-1] * 3, [1] * 3)])), "cover the whole mount"),
-        (STUDY.replace(range=1e-4), "clipping cannot be avoided"),
+        (STUDY.replace(range=1e-4, offset=2e-4), "clips with no magnet"),
         (STUDY.select([0]), "too few channels"),
         (STUDY.replace(mount=None), r"needs a \[mount\]"),
     ],

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from scipy.signal import savgol_filter
 from scipy.special import expit
 
 import mptjax as mpt
@@ -127,3 +128,21 @@ def test_bad_weights_are_refused_by_name(tmp_path):
         path.write_bytes(content)
         with pytest.raises(mpt.InputError, match=rf"own\.safetensors: .*{message}"):
             load_weights(path)
+
+
+def test_any_function_is_a_denoiser():
+    truth = simulated("paper")
+    readings = truth.readings.copy()
+    readings[7] = np.nan
+
+    def smooth(position, moment):
+        return savgol_filter(position, 21, 2, axis=0), 2 * moment
+
+    fit, track = mpt.locate_pairs(PAPER, readings), mpt.track_hybrid(PAPER, readings, truth.times, denoiser=smooth)
+    np.testing.assert_allclose(track.position[20:], savgol_filter(fit.position[8:], 21, 2, axis=0)[12:], atol=1e-7)
+    np.testing.assert_allclose(track.velocity[20:-1], 1e3 * np.diff(track.position[20:], axis=0), atol=1e-4)
+    np.testing.assert_array_equal(track.moment, 2 * fit.moment)
+    assert np.isfinite(track.position).all(-1).sum() == 499
+    for wrong in (lambda x, m: x, lambda x, m: (x[1:], m), lambda x: x):
+        with pytest.raises(mpt.InputError, match=r"each of shape \(500, 3\)"):
+            mpt.track_hybrid(PAPER, readings, truth.times, denoiser=wrong)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -56,3 +57,16 @@ def test_maps_hold_the_bound_at_their_points():
         np.isnan(one.position_error[0, 0])
         and (worst.position_error > mean.position_error).sum() == one.position_error.count()
     )
+
+
+def test_a_traced_map_is_the_plain_one_and_has_its_derivative(x64):
+    rig = CUBE.replace(moment=0.05, volume=mpt.Cylinder([0.05, 0.05, 0], [0, 0, 1], 0.04, 0.1))
+
+    def mapped(positions, z):
+        return mpt.error_map(rig.replace(positions=positions), z=z, points=4, orientations=2).position_error
+
+    step = np.random.default_rng(0).normal(size=(8, 3))
+    value, slope = jax.jit(lambda *at: jax.jvp(mapped, at, (step, 1.0)))(rig.positions, 0.03)
+    ahead, behind = (mapped(rig.positions + s * step, 0.03 + s).values for s in (1e-7, -1e-7))
+    np.testing.assert_allclose(value, (ahead + behind) / 2, rtol=1e-8)
+    np.testing.assert_allclose(slope[1:3, 1:3], (ahead - behind)[1:3, 1:3] / 2e-7, rtol=1e-4)
