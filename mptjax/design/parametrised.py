@@ -51,7 +51,7 @@ class Parametrised(Space):
     """A state is the parameters as one vector, which `build` makes a rig of."""
 
     build: Callable[[Numeric], Rig] = eqx.field(static=True)
-    unravel: Callable[[Numeric], Any] = eqx.field(static=True)
+    unravel: Callable[[Any], Any] = eqx.field(static=True)
     low: Numeric
     high: Numeric
     size: Numeric
@@ -74,7 +74,7 @@ class Parametrised(Space):
         def positions(parameters: Any) -> Any:
             return found.positions if isinstance(found := family.place(parameters), Rig) else found
 
-        def build(state: Numeric) -> Rig:
+        def build(state: Any) -> Rig:
             found = family.place(unravel(state))
             return found if isinstance(found, Rig) else rig.replace(positions=found)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Scalar, norm, unit
+from mptjax._core.arrays import norm, unit
 from mptjax.rig.volume import Volume
 
 
@@ -45,7 +45,7 @@ class Flight(NamedTuple):
         return self.spin - self.direction * jnp.sum(self.spin * self.direction, -1, keepdims=True)
 
 
-def _flown(volume: Volume, start: Flight, seconds: Scalar) -> Flight:
+def _flown(volume: Volume, start: Flight, seconds: Array | float) -> Flight:
     """One state after `seconds` without a turn, bounced off the walls."""
     free = start.position + seconds * start.velocity
     overshoot = free - volume.nearest(free)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from mptjax._core.arrays import Numeric, unit
-from mptjax.rig.callables import expect_shapes
+from mptjax.rig.callables import expect_shapes, expected_result
 from mptjax.simulation.motion import Flight
 
 
@@ -26,4 +26,6 @@ def along(path: Callable[[Array], Any], times: Numeric) -> Flight:
 
     wanted = "the path must map one time to a position and a direction, each of shape (3,)"
     expect_shapes(pose, (flat[0],), wanted, lambda shapes: shapes == [(3,), (3,)])
-    return Flight(*(a.reshape(*times.shape, 3) for a in jax.vmap(state)(flat)))
+    wanted = "the path must have a forward-mode derivative by the time (a diffrax solve needs ForwardMode)"
+    states = expected_result(lambda: jax.vmap(state)(flat), wanted, lambda _: True)
+    return Flight(*(a.reshape(*times.shape, 3) for a in states))

@@ -97,12 +97,13 @@ def _values(rig: Rig, axes: list[Numeric], moments: Numeric, quantity: str, wors
         found = xp.stack(over_poses("errors" if quantity == "bound" else "gain", rig, grid, moment))
         return xp.maximum(values, found) if worst else values + found / len(moments)
 
+    values: Numeric = xp.zeros((2, *shape))
     if xp is np:
-        values = functools.reduce(add, np.asarray(moments), np.zeros((2, *shape)))
+        values = functools.reduce(add, np.asarray(moments), values)
     else:
         # Each orientation is computed again for the gradient, whose memory is then that of one.
         step = jax.checkpoint(lambda values, moment: (add(values, moment), None), prevent_cse=False)
-        values = lax.scan(step, jnp.zeros((2, *shape)), moments)[0]
+        values = lax.scan(step, values, moments)[0]
     if rig.volume is None or not masked:
         return values
     return xp.where(rig.volume.depth(grid) < -1e-5 * rig.volume.half_extent.max(), np.nan, values)

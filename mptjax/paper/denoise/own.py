@@ -90,7 +90,7 @@ def taken_apart(module: Any) -> tuple[OwnNetwork, dict[str, Any]]:
         raise InputError(f"the network {type(module).__name__} has no parameters (nnx.Param) to train")
     shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in parameters.items()}
     fixed = {name: a for name, a in everything.items() if name not in parameters}
-    network = OwnNetwork(graph, jax.tree.structure(state).unflatten(everything), shapes, fixed)
+    network = OwnNetwork(graph, jax.tree.unflatten(jax.tree.structure(state), everything), shapes, fixed)
     refusals = []
     for width in WIDTHS:
         given = jax.ShapeDtypeStruct((*_TRIAL, width), np.float32)
