@@ -1,8 +1,9 @@
 """What a channel reads because it is read before or after its frame's time.
 
-The magnet's path through a frame comes from the poses of the frames around: a cubic, unless the velocity changes
-suddenly. A collision a share τ of the way to the next frame shows as 1 − τ of its kick at this frame and τ at the
-next. The path is then a parabola up to that corner, and takes the kick there.
+The magnet's path through a frame comes from the poses of the frames around: a parabola through seven where that
+fits, and else a cubic, unless the velocity changes suddenly. A collision a share τ of the way to the next frame shows
+as 1 − τ of its kick at this frame and τ at the next. The path is then a parabola up to that corner, and takes the kick
+there.
 """
 
 import dataclasses
@@ -13,14 +14,15 @@ import numpy as np
 from jaxtyping import Array
 
 from mptjax._core.arrays import TINY, Numeric, dot, namespace, normalised
-from mptjax._core.lanes import map_tiles, stored, tile_size, total
+from mptjax._core.lanes import Count, map_tiles, stored, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import When
 from mptjax.results import Status
 from mptjax.rig.instrument import MICROTESLA
+from mptjax.rig.noise import noise_variance
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANYWHERE, Observed
+from mptjax.solve.frames import ANYWHERE, NoiseLevel, Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 from mptjax.sources.source import Source
@@ -35,10 +37,26 @@ THIRD = 0.15
 """A steady spin's third derivative, over the cube of its speed, acts like this much error in each pose."""
 CORNER_DOUBT = 0.22
 """The share of a corner's kick that is in doubt in each channel. All share that error, so it is generous."""
+SHARED = 8.0
+"""What a doubt far beyond the noise adds to the factor on a path's covariance: it triples the standard errors."""
+RESIDUE = 0.01
+"""The share of the whole effect that is in doubt, as the delays and the path are only estimates."""
 LEG = 0.2
 """A squared kick beside a corner is its leg's curvature if under this share of the corner's, or else another one."""
+SMOOTH = 2.0
+"""The frames around lie on a parabola if their squared distances from it are under so many times their variance."""
 UNKNOWN_SPEED = 0.1
 """What a pose may do in an interval, in rig sizes and radians, where no neighbour shows it."""
+
+
+def _parabola() -> list[list[float]]:
+    """The weights of the velocities around in a fitted slope, a fitted curvature, and the orthonormal remainders."""
+    powers = np.vander(np.arange(-AROUND, AROUND + 1), increasing=True)
+    rows = np.vstack([np.linalg.pinv(powers[:, :3])[1:] * [[1], [2]], np.linalg.qr(powers)[0].T[3:]])
+    return (-np.cumsum(rows, 1)[:, :-1]).tolist()
+
+
+_PARABOLA = _parabola()
 
 
 class _Around(NamedTuple):
@@ -66,6 +84,17 @@ def lagged(model: Model, observed: Observed, fits: Rows, when: When, delay: Nume
     return observed._replace(disturbance=observed.disturbance + effect, doubt=doubt)
 
 
+def widening_by_lag(observed: Observed, noise: NoiseLevel) -> Numeric:
+    """The factor on a path's covariance. The doubt is one error of all channels, and it pulls the neighbours."""
+    if observed.doubt is None:
+        return np.ones((1, 1), noise.absolute.dtype)
+    xp = namespace(observed, noise)
+    variance = noise_variance(noise.absolute[:, None, None], noise.relative[:, None, None], observed.readings)
+    share = xp.pad(xp.nan_to_num(observed.doubt**2 / variance).mean(-1), ((0, 0), (1, 1)))
+    share = xp.maximum(share[:, 1:-1], xp.maximum(share[:, :-2], share[:, 2:]))
+    return 1 + SHARED * share / (1 + share)
+
+
 def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Numeric, block: int) -> tuple[Numeric, ...]:
     """For each reading: what its delay adds (T), the doubt about that, and its rate of change (T/s)."""
     xp, frames = namespace(fits, when), fits.status.shape[1]
@@ -89,7 +118,7 @@ def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Nume
 
 
 @Kernel
-def _lag_block(model: Model, rows: _Around, count: Array) -> tuple[Numeric, ...]:
+def _lag_block(model: Model, rows: _Around, count: Count) -> tuple[Numeric, ...]:
     return map_tiles(lambda part: _lag(model, part), rows, tile_size(len(rows.poses), model.channels), count)
 
 
@@ -111,7 +140,7 @@ def _lag(model: Model, around: _Around) -> tuple[Numeric, ...]:
     slopes = stored(jnp.concatenate([then.by_position, then.by_moment]))
     parts = (
         then.value - now.value,
-        jnp.abs(u) * jnp.sqrt(total((slopes * loose) ** 2) + TINY),
+        jnp.sqrt(u * u * total((slopes * loose) ** 2) + (RESIDUE * (then.value - now.value)) ** 2 + TINY),
         forward * total(slopes * velocity) / tick,
     )
     return tuple(MICROTESLA * model.unslotted(jnp.where(jnp.isfinite(poses[0, AROUND]), a, 0)).T for a in parts)
@@ -166,4 +195,11 @@ def _path(velocities: Array, errors: Array, strength: Array) -> _Path:
     odd = sum(abs(part) * clear(part) for part in (moment - time * change, beside - leg))
     loose = jnp.where(jnp.isnan(own), abs(beside) + CLEAR * errors, sharp * odd / 2 + CORNER_DOUBT * abs(kick))
     loose = jnp.where(jnp.isnan(behind), UNKNOWN_SPEED, loose)
-    return stored(_Path(2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2, curve, third, kick, corner, loose))
+    sign, velocity = 2.0 * forward - 1, jnp.nan_to_num(behind) + curve / 2
+    # Where a parabola fits all the frames around, it is far less noisy. That matters for a magnet that moves slowly.
+    slope, bend, *rest = (sum(w * v for w, v in zip(row, velocities.swapaxes(0, 1), strict=True)) for row in _PARABOLA)
+    rough = stored(1 - 1 / (1 + (sum(map(size, rest)) / (len(rest) * SMOOTH)) ** 6))
+    velocity, curve = (
+        rough * a + (1 - rough) * jnp.nan_to_num(b) for a, b in ((velocity, sign * slope), (curve, bend))
+    )
+    return stored(_Path(sign, velocity, curve, rough * third, rough * kick, corner, rough * loose))
