@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mptjax as mpt
-from tests.support import CUBE, EARTH, readings_of
+from tests.support import CUBE, EARTH, readings_of, simulated
 
 QUIET = mpt.Rig(CUBE.positions[:3], [[[0, 0, 2]], [[1, 1, 0], [0, -1, 0]], np.eye(3)], moment=0.05, volume=CUBE.volume)
 DELAY = 1e-3 * np.array([0, 0.25, 0.5, 0.75, 1.5, -0.5])
@@ -27,7 +27,7 @@ class Scaled(mpt.Dipole):
         return super().response(offset, moment, axis, self.gain * weight, units)
 
 
-def test_a_traced_rig_and_key_give_the_seeds_recording_and_its_gradient(x64):
+def test_a_traced_rig_and_key_give_the_gradient(x64):
     def changed(values):
         return CUBE.replace(
             positions=CUBE.positions + values[0],
@@ -38,13 +38,19 @@ def test_a_traced_rig_and_key_give_the_seeds_recording_and_its_gradient(x64):
             moment=0.05,
         )
 
-    def size(values, **random):
-        return jnp.sum(mpt.simulate(changed(values), 50, **random).readings ** 2)
+    @jax.jit
+    @jax.value_and_grad
+    def size(values, key):
+        return jnp.sum(mpt.simulate(changed(values), 50, key=key).readings ** 2)
 
-    value, slope = jax.jit(jax.value_and_grad(size))(np.zeros(5), key=jax.random.key(3))
-    ahead, behind = (np.array([size(sign * step, seed=3) for step in 1e-8 * np.eye(5)]) for sign in (1, -1))
-    np.testing.assert_allclose(value, (ahead + behind) / 2, rtol=1e-9)
-    np.testing.assert_allclose(slope, (ahead - behind) / 2e-8, rtol=1e-4)
+    key = jax.random.key(3)
+    ahead, behind = (np.array([size(sign * step, key)[0] for step in 1e-8 * np.eye(5)]) for sign in (1, -1))
+    np.testing.assert_allclose(size(np.zeros(5), key)[1], (ahead - behind) / 2e-8, rtol=1e-4)
+
+
+def test_a_key_gives_the_recording_of_its_seed():
+    found = mpt.scenario("paper").simulate(key=jax.random.key(404))
+    np.testing.assert_array_equal(found.readings, simulated("paper").readings)
 
 
 def test_each_channel_reads_a_path_and_the_stray_fields_at_its_own_time():
@@ -65,9 +71,11 @@ def test_each_channel_reads_a_path_and_the_stray_fields_at_its_own_time():
 
 
 def test_delays_in_random_motion_are_the_frames_of_a_faster_recording():
-    straight = mpt.Motion(speed=3.0, spin=100.0, turn_rate=0.0)  # so that the rate does not change the path
-    fast = mpt.simulate(QUIET, 160, motion=straight, rate=4000.0)
-    slow = mpt.simulate(QUIET.replace(delay=DELAY), 40, motion=straight)
+    def flown(pace, delay):
+        motion = mpt.Motion(speed=3.0 * pace, spin=100.0 * pace, turn_rate=0.0)
+        return mpt.simulate(QUIET.replace(delay=delay), 160, motion=motion)
+
+    fast, slow = flown(0.25, 0.0), flown(1.0, DELAY)  # one path, with four frames for one
     frames = 4 * np.arange(1, 38)[:, None] + np.round(4000 * DELAY).astype(int)
     assert len(np.unique(np.sign(fast.velocity), axis=0)) > 1  # it bounces
     np.testing.assert_allclose(
@@ -83,12 +91,12 @@ def test_hum_keeps_its_phase_for_hours():
 
 def test_the_command_adds_stray_fields(tmp_path, run):
     mpt.save_rig(QUIET, tmp_path / "rig.toml")
-    common = ("simulate", "--rig", tmp_path / "rig.toml", "--frames", 40, "-o")
+    common = ("simulate", "--rig", tmp_path / "rig.toml", "--frames", 40, "--moment", 1e-12, "-o")
     stray = "--background 20 0 -46 --drift 0 100 0 --hum 50 1 0 0 --hum 150 0 0 2 --offsets 1 2 3 4 5 -6"
-    assert run(*common, tmp_path / "a.npz")[0] == run(*common, tmp_path / "b.npz", *stray.split())[0] == 0
-    (t, plain), (_, disturbed) = (mpt.load_recording(tmp_path / name, QUIET) for name in ("a.npz", "b.npz"))
+    assert run(*common, tmp_path / "b.npz", *stray.split())[0] == 0
+    t, readings = mpt.load_recording(tmp_path / "b.npz", QUIET)
     field = np.column_stack([20 + np.cos(100 * np.pi * t), 100 * t, -46 + 2 * np.cos(300 * np.pi * t)])
-    np.testing.assert_allclose(1e6 * (disturbed - plain), field @ QUIET.axes.T + [1, 2, 3, 4, 5, -6], atol=1e-3)
+    np.testing.assert_allclose(1e6 * readings, field @ QUIET.axes.T + [1, 2, 3, 4, 5, -6], atol=1e-3)
     status, _, error = run(*common, tmp_path / "c.npz", "--offsets", 1, 2)
     assert status == 1 and "each of 6 channels" in error
 
