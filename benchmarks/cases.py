@@ -274,7 +274,7 @@ _ALL = [
     _function("metrics.pseudo_log", lambda d: (d.v,), SORT, "frames"),
     *(_plot(name, lambda d: (d.track,)) for name in ("trajectory", "series", "spectrum")),
     _plot("rig", lambda d: (d.rig,)),
-    _plot("residuals", lambda d: (d.rig, d.y, d.track)),
+    *(_plot(name, lambda d: (d.rig, d.y, d.track)) for name in ("residuals", "residual_spectrum")),
     _plot("flow_field", lambda d: (mpt.flow.mean_velocity(d.track, d.grid),)),
     _plot("error_map", lambda d: (mpt.error_map(d.known, z=0.05),)),
     _command("demo demo.d", ""),
