@@ -20,6 +20,7 @@ Same = TypeVar("Same", bound=Numeric)
 TINY = 1e-20
 """Added to a divisor of order one, so that an empty lane stays finite."""
 
+_NUMBERS = (np.ndarray, float, np.generic, jax.Array)
 _PLAIN = {np.ndarray, np.int32, np.float32, np.float64, np.bool_, float, int, bool}
 
 
@@ -41,7 +42,7 @@ def namespace(*trees: Any) -> ModuleType:
 
 def is_number(leaf: Any) -> bool:
     """Whether a leaf is a float or an array. A user's source may also hold counts, names and functions."""
-    return isinstance(leaf, np.ndarray | float | np.generic | jax.Array)
+    return isinstance(leaf, _NUMBERS)
 
 
 def as_precision(tree: Tree, dtype: Any, xp: ModuleType = np) -> Tree:

@@ -1,6 +1,7 @@
 """`Conditions`: all that the solvers are told about a recording as a whole."""
 
-import equinox as eqx
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -18,7 +19,10 @@ from mptjax.solve.verdict import UNEXPLAINED
 from mptjax.sources.source import Source
 
 
-class Conditions(eqx.Module):
+# A plain dataclass, because an Equinox module would take a third of a call on one frame.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Conditions:
     """What `estimate_conditions` found. Every leaf has the leading axes of the recordings, and `None` means none.
 
     Attributes:
@@ -52,8 +56,8 @@ class Conditions(eqx.Module):
     unseen_bend: Numeric
     unfitted: Numeric
     unexplained: Numeric
-    frames: int = eqx.field(static=True)
-    channels: int = eqx.field(static=True)
+    frames: int = dataclasses.field(metadata={"static": True})
+    channels: int = dataclasses.field(metadata={"static": True})
     disturbances: tuple[Disturbance, ...] = ()
     source: Source | None = None
     bend: Bend | None = None
@@ -65,8 +69,8 @@ class Conditions(eqx.Module):
     tied: Numeric | None = None
     clock: Numeric | None = None
     shift: Numeric | None = None
-    faults: tuple[Fault, ...] = eqx.field(static=True, default=())
-    findings: tuple[Finding, ...] = eqx.field(static=True, default=())
+    faults: tuple[Fault, ...] = dataclasses.field(default=(), metadata={"static": True})
+    findings: tuple[Finding, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def when(self, index: Numeric | None = None) -> When:
         """The frames at `index` (recordings, ·), or all of them."""

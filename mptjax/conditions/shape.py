@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-import scipy.optimize
+import scipy
 
 from mptjax._core.arrays import Numeric, Scalar
 from mptjax._core.statistics import chi_square_quantile

@@ -33,8 +33,10 @@ SPARE = 4096
 """The degrees of freedom of a sample, which fix the noise to 1%."""
 LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
 """The frames that fix a background, and the readings that follow its drift."""
-SAMPLED = (128, 8)
+SAMPLED = (256, 8)
 """A sample may take one frame in so many of fits alone, and of a path, which a far fainter fault can bias."""
+GLIMPSE = 128
+"""A first sample only has to show that there is a drift, and takes the knots of so many frames."""
 WHITE = 500
 """The degrees of freedom in which a shared error of a fifth of the variance could not hide."""
 FEWEST = 8
@@ -167,7 +169,8 @@ class Surveyor:
             fixed = dataclasses.replace(self, mode=mode)
             if frames == 1 and mode == "none" and not strength:
                 return fixed._of_lone_frames(readings)
-            found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size)), size)
+            first = fixed._on_sample(readings, min(frames, size), knot_count(frames if frames <= size else GLIMPSE))
+            found = fixed._refined(readings, first, size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
 
     @property
@@ -221,7 +224,11 @@ class Surveyor:
         def again(found: Survey, which: np.ndarray, larger: int, anew: bool = False) -> Survey:
             found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(larger))))
             chosen = readings[which] if len(readings) > 1 else readings
-            return replaced_rows(found, which, self._on_sample(chosen, larger, None if anew else rows_of(found, which)))
+            return replaced_rows(
+                found,
+                which,
+                self._on_sample(chosen, larger, knot_count(larger), None if anew else rows_of(found, which)),
+            )
 
         hinted = np.flatnonzero((found.sign > HINT) & (found.sign < PLAIN) & (found.level == 0))
         if frames > size and self.run > 1 and len(hinted):
@@ -233,13 +240,13 @@ class Surveyor:
                 found = again(found, which, most)
         return found
 
-    def _on_sample(self, readings: Recordings, size: int, known: Survey | None = None) -> Survey:
+    def _on_sample(self, readings: Recordings, size: int, knots: int, known: Survey | None = None) -> Survey:
         sample, index = sample_frames(readings, size, self.run)
         when = When.at(index, readings.shape[1])
         guess = nominal_noise(self.model, sample)
         if not (self.model.noise_known or self.model.is_sparse):
             guess = guess._replace(tolerance=LENIENT * guess.tolerance)
-        start = Survey.plain(guess, knot_count(size))
+        start = Survey.plain(guess, knots)
         state = _State(start, start, start.level, start.unfitted)
         if known is not None:
             # With spare channels, a background that the larger sample does not show was a slow error of the smaller.
@@ -262,7 +269,8 @@ class Surveyor:
         """Fit the sample under the trial conditions, and learn better ones from what is left."""
         model, xp = self.model, namespace(self.model, readings, state)
         waiting = xp.where(state.done[:, None, None], np.nan, readings)
-        seen = observed(model, waiting, state.trial.noise, (Background(state.trial.knots),), when)
+        terms = (Background(state.trial.knots),) if xp is not np or state.trial.knots.any() else ()
+        seen = observed(model, waiting, state.trial.noise, terms, when)
         fits = fit_recordings(model, seen, self.block)
         fitted, trusted = fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0
         counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
@@ -298,15 +306,18 @@ class Surveyor:
 
         lost = (trusted.sum(-1) < ADRIFT * fitted.sum(-1)) | (median(misfit / left.scale, dof > 0) > LOST)
         update = update_background(left, dof, when, found.knots, self.mode, held.pooled, found.model_error)
-        uniform, dominance = uniform_part(model, readings)
+        uniform, dominance = update.knots[:, 0], 0 * update.change
+        if xp is not np or lost.any() or model.is_sparse:
+            uniform, dominance = uniform_part(model, readings)
         found = found._replace(unresolved=unresolved_by(update, left, dof, model.unknowns))
         signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
-        return choose(~state.done, self._next(state, *self.discounted(found, signs, state.round == 0), uniform), state)
+        after = self._next(state, *self.discounted(found, signs, state.round == 0), uniform)
+        return after if xp is np else choose(~state.done, after, state)  # the host leaves out those that are done
 
     def _next(self, state: _State, found: Survey, signs: Signs, uniform: Numeric) -> _State:
         """The background to try next or, if the rounds are over, to keep."""
         first, update = state.round == 0, signs.update
-        plain = choose(first, found, state.plain)
+        plain = found if not is_traced(first) and first.all() else choose(first, found, state.plain)
         ruling = self.ruling(signs, (found.misfit <= self.HELPED * plain.misfit) | (self.mode != "auto"))
         restart = first & ruling.restart
         settled = (update.change < SETTLED) | (first & (update.level == 0))

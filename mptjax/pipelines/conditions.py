@@ -50,7 +50,8 @@ def conditions_of(
         if not isinstance(given, Conditions):
             raise InputError(f"conditions must come from mptjax.estimate_conditions, got {type(given).__name__}")
         return given.for_readings((*job.shape[:-1], *readings.shape[1:]))
-    live, job = job, job._replace(rig=fixed(job.rig), model=fixed(model), readings=fixed(readings))
+    rig, traced = job.rig, model.traced or is_traced(readings, times)
+    job = job._replace(rig=fixed(rig), model=fixed(model), readings=fixed(readings)) if traced else job
     surveyor = surveyor_for(job.model, job.rig.background, job.block, path)
     times = None if times is None else times.reshape(-1, readings.shape[1])
     with np.errstate(all="ignore"):
@@ -59,9 +60,9 @@ def conditions_of(
             conditions = with_one_magnet(job.model, job.readings, conditions, job.block)
         elif path and times is not None:
             conditions = with_path_strength(job, conditions, fixed(times))
-    if not is_traced(model, readings, times):
+    if not traced:
         return conditions
     if model.noise_known:
         conditions = dataclasses.replace(conditions, noise=nominal_noise(model, readings))
-    conditions = with_stated_delay(live.rig, conditions, times)
+    conditions = with_stated_delay(rig, conditions, times)
     return responding(dataclasses.replace(surveyor, model=model), readings, conditions, not (path and model.is_sparse))

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from mptjax._core.arrays import Numeric, is_traced
 from mptjax.conditions.clock import Timing, timing

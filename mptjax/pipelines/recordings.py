@@ -82,7 +82,7 @@ class Job(NamedTuple):
         model, noise, batch = self.model, self.rig.noise, self.shape[:-1]
         absolute, relative = (level.reshape((*batch, 1, 1) if batch else ()) for level in conditions.noise[:2])
         if model.noise_known and (
-            is_traced(model, absolute) or ((absolute == model.stated[0]) & (relative == model.stated[1])).all()
+            model.traced or is_traced(absolute) or ((absolute == model.stated[0]) & (relative == model.stated[1])).all()
         ):
             return noise
         if noise is not None and noise.absolute.ndim:

@@ -118,7 +118,10 @@ class Cylinder(Volume):
 
     @property
     def half_extent(self) -> Numeric:
-        return namespace(self).abs(self.axis) * self.height / 2 + self.radius * (1 - self.axis**2).clip(0) ** 0.5
+        xp = namespace(self)
+        return xp.abs(self.axis) * self.height / 2 + self.radius * norm(
+            xp.cross(self.axis, np.eye(3, dtype=self.axis.dtype))
+        )
 
     def point(self, radius: Numeric, angle: Numeric, height: Numeric) -> Float[Numeric, "... 3"]:
         """The point with these cylindrical coordinates."""

@@ -30,7 +30,7 @@ def fit_recordings(model: Model, observed: Observed, size: int, thorough: bool =
 
     Unless `thorough`, frames that the quick attempts leave doubtful are not searched further.
     """
-    fit = _differentiable if is_traced(model, observed) else _fit
+    fit = _differentiable if model.traced or is_traced(observed) else _fit
     return frame_by_frame(lambda rows: fit(model, rows, size, thorough), observed)
 
 

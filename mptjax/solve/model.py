@@ -1,6 +1,7 @@
 """A rig as the solvers see it: its instrument, with the offsets, ranges, noise and volume in the same units."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -47,6 +48,10 @@ class Model(Instrument):
     @property
     def is_sparse(self) -> bool:
         return self.channels < self.unknowns + SAFE_DOF
+
+    @functools.cached_property
+    def traced(self) -> bool:
+        return is_traced(self)
 
     @property
     def dtype(self) -> np.dtype:

@@ -5,8 +5,7 @@ from typing import ClassVar
 
 import equinox as eqx
 import numpy as np
-import scipy.fft
-import scipy.ndimage
+import scipy
 
 from mptjax._core.arrays import Numeric, namespace
 from mptjax._core.statistics import chi_square_quantile
