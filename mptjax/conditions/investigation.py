@@ -32,7 +32,7 @@ from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
 from mptjax.conditions.scene import Scene, Step
 from mptjax.conditions.shape import Shape, cylinders
 from mptjax.conditions.slow import Slow, slow_part
-from mptjax.conditions.strength import WEAK
+from mptjax.conditions.strength import WEAK, pooled_strength
 from mptjax.conditions.survey import BLURRED, FEWEST, RESTLESS, Survey, Surveyor
 from mptjax.conditions.suspicion import has_bad_channel
 from mptjax.conditions.term import Term
@@ -153,6 +153,7 @@ class _Case:
         counted = (fits.status & ~ignored.value == 0) & ~fits.rivalled
         posed, hold, dof = Posed(seen, fits.position, fits.moment), model.strength is not None, fits.dof * counted
         self.survey = self.survey._replace(strength=median(np.linalg.norm(fits.moment, axis=-1), counted))
+        self.pooled = pooled_strength(fits, counted)
         if not model.noise_known and counted.sum() > FEWEST:
             some, spare = rows_of((posed, dof), np.s_[:, :: -(-dof.size // NOISE_FRAMES)])
             guess = nominal_noise(model, some.observed.readings, some.observed.disturbance)
@@ -174,7 +175,7 @@ class _Case:
         scene = self.scene
         if not self.inquiry.path or self.model.strength is not None or self.survey.strength_error[0] > WEAK:
             return scene
-        return self.examined(scene.posed.with_strength(self.survey.strength), True, scene.dof + (scene.dof > 0))[1]
+        return self.examined(scene.posed.with_strength(self.pooled), True, scene.dof + (scene.dof > 0))[1]
 
     def improve(self) -> bool:
         """One round. Returns whether it changed anything much."""

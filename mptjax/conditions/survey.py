@@ -20,7 +20,7 @@ from mptjax.conditions.disturbances.background import (
 from mptjax.conditions.evidence import STRENGTH, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
-from mptjax.conditions.strength import WEAK
+from mptjax.conditions.strength import WEAK, pooled_strength
 from mptjax.conditions.suspicion import HINT, PATH_RUN, PLAIN, RUN, SIGN, has_bad_channel, structure, unseen_bend
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
@@ -169,6 +169,10 @@ class Surveyor:
             fixed = dataclasses.replace(self, mode=mode)
             if frames == 1 and mode == "none" and not strength:
                 return fixed._of_lone_frames(readings)
+            if size > 2 * GLIMPSE and mode != "none" and not is_traced(model, readings):
+                # Frames that a background swamps are slow to fit, and it gets a larger sample in any case.
+                swamped = (uniform_part(model, readings[:, :: -(-frames // GLIMPSE)])[1] > 1).all()
+                size = 2 * GLIMPSE if swamped and not model.is_sparse else size
             first = fixed._on_sample(readings, min(frames, size), knot_count(frames if frames <= size else GLIMPSE))
             found = fixed._refined(readings, first, size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
@@ -287,7 +291,8 @@ class Surveyor:
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         tested, spare = left, dof * counted
         if self.path and not hold:  # one strength leaves more of an error in sight
-            tested = evidence(model, posed.with_noise(found.noise).with_strength(found.strength), True, self.block)
+            common = pooled_strength(fits, counted)
+            tested = evidence(model, posed.with_noise(found.noise).with_strength(common), True, self.block)
             found = found._replace(strength_error=median(tested.reduced[..., STRENGTH, STRENGTH], dof > 0) ** -0.5)
             tested, spare = choose(found.strength_error > WEAK, (left, spare), (tested, spare + (spare > 0)))
         if self.path:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from mptjax._core.arrays import TINY, Numeric, namespace
-from mptjax._core.statistics import median
+from mptjax._core.arrays import Numeric, namespace
 from mptjax._runtime.cache import kernel_result
+from mptjax.conditions.strength import mean_strength
 from mptjax.results import Status
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
@@ -15,8 +15,6 @@ OTHER_MAGNET = 0.7
 """A frame whose strength is this far from the recording's in its logarithm, a factor of two, shows something else."""
 AIMLESS = 0.1
 """The variance (rad²) of a direction at which a frame no longer shows a magnet."""
-ASIDE, SAME_STRENGTH = 75.0, 0.01
-"""A frame has no say in the strength if it is off by this many variances, and by this share."""
 
 
 @kernel_result
@@ -59,7 +57,7 @@ def from_fits(model: Model, fits: Rows, given: Numeric | None = None) -> Anchors
     if model.strength is None:
         # The best class of frames that the recording has gives the strength.
         rank = found * 1 + sound + (fits.status == 0)
-        strength = _mean_strength(size, variance[..., 1], rank == xp.maximum(rank.max(-1, keepdims=True), 1))
+        strength = mean_strength(size, variance[..., 1], rank == xp.maximum(rank.max(-1, keepdims=True), 1))
         if given is not None:
             strength = xp.where(xp.isnan(given[:, None]), strength, given[:, None] / model.moment_unit)
     else:
@@ -67,12 +65,3 @@ def from_fits(model: Model, fits: Rows, given: Numeric | None = None) -> Anchors
     present = found & (abs(xp.log(size / strength)) < OTHER_MAGNET) & (variance[..., 1] < AIMLESS)
     pose = xp.concatenate([position, moment / size[..., None]], -1)
     return Anchors(Chosen(pose, variance, sound & present, xp.zeros_like(found)), strength.astype(size.dtype), present)
-
-
-def _mean_strength(size: Numeric, variance: Numeric, counted: Numeric) -> Numeric:
-    xp = namespace(size, variance, counted)
-    some = slice(None, None, max(1, size.shape[1] // 65536))
-    middle = xp.nan_to_num(median(size[:, some], counted[:, some]), nan=1)[:, None]
-    excess = size / middle - 1
-    weight = (counted & (excess**2 < ASIDE * variance + SAME_STRENGTH**2)) / (variance + 1e-8)
-    return middle * (1 + (weight * excess).sum(-1, keepdims=True) / (weight.sum(-1, keepdims=True) + TINY))
