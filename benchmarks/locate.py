@@ -43,6 +43,15 @@ def speed(random):
     print(f"Two sensors: solve_pair {ours:,.0f} frames/s, SciPy {theirs:,.0f}; faster by {ours / theirs:.0f}")
 
 
+def sources(random):
+    point = mpt.scenario("cube").rig
+    rigs = (point, point.replace(source=mpt.CylinderMagnet(0.003, 0.006)))
+    position, moment = poses(0.01, 0.09, 0.05, 300_000, random)
+    readings = [noisy(rig, position, moment, random) for rig in rigs]
+    times = steady(*(lambda rig=rig, y=y: mpt.locate(rig, y) for rig, y in zip(rigs, readings, strict=True)))
+    print(f"A stated cylinder takes {times[1] / times[0]:.2f} times as long as a point")
+
+
 def roots(random):
     sensors, (position, moment) = mpt.scenario("paper").rig.positions, poses(0, 0.1, 1e-3, 100_000, random)
     with jax.enable_x64():
@@ -89,5 +98,5 @@ CHANGES = (("× 0.01", (0.01, 0)), ("× 100", (100, 0)), ("moved 10 m", (1, 10))
 
 if __name__ == "__main__":
     announce()
-    for part in sys.argv[1:] or ("speed", "roots", "accuracy"):
+    for part in sys.argv[1:] or ("speed", "sources", "roots", "accuracy"):
         globals()[part](np.random.default_rng(2027))

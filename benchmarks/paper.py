@@ -12,7 +12,6 @@ from benchmarks.common import announce, header, noisy, poses, row, sphere_rig
 from mptjax.metrics import fluctuation_level, improvement, noise_level, pseudo_log, spectrum
 from mptjax.paper.denoise.features import steps
 from mptjax.plot.figures import save_figure
-from mptjax.solve.planar import pose_at_angle
 from mptjax.sources.dipole import MU0_OVER_4PI
 
 SETUP = mpt.scenario("paper")
@@ -75,7 +74,7 @@ def figure_4():
     for branch in (1.0, -1.0):
         ax.plot(
             beta,
-            np.linalg.norm(pose_at_angle(beta, branch, *fields[..., None])[1], axis=0),
+            mpt.paper.misfit(beta, *fields, branch) / np.linalg.norm(fields[1]),
             linewidth=1,
             label=f"branch {branch:+.0f}",
         )

@@ -115,6 +115,10 @@ def measured(folder):
                 for fit, true in fits
             ),
         )
+    for name, solve in (("locate", mpt.locate), ("track", mpt.track)):
+        fits = [(solve(rigs["`calibrate` on runs 1 and 2"], run.readings, run.times), true) for run, true in runs]
+        ratios = (rms((fit.position - true.position)[fit.ok]) / rms(fit.position_error[fit.ok]) for fit, true in fits)
+        row(f"true over stated error, `{name}`", *ratios)
 
 
 if __name__ == "__main__":

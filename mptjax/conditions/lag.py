@@ -184,10 +184,8 @@ def _path(velocities: Array, errors: Array, strength: Array) -> _Path:
 
     forward = jnp.where((sharp > 0.5) & jnp.isfinite(before[0] + after[0]), time >= 0, quiet_before)
     forward &= jnp.isfinite(velocities[0, AROUND - 1])
-    behind, beside, leg = (
-        jnp.where(forward, *pair)
-        for pair in ((velocities[:, AROUND - 1], -velocities[:, AROUND]), (before, after), (left, right))
-    )
+    behind = jnp.where(forward, velocities[:, AROUND - 1], -velocities[:, AROUND])
+    beside, leg = jnp.where(forward, before, after), jnp.where(forward, left, right)
     beside = jnp.where(jnp.isnan(beside), middle, beside)
     third, kick = (1 - sharp) * jnp.nan_to_num(own - beside), sharp * (1 - corner) * change
     curve = (1 - sharp) * beside + sharp * leg + third

@@ -173,7 +173,9 @@ class Surveyor:
                 # Frames that a background swamps are slow to fit, and it gets a larger sample in any case.
                 swamped = (uniform_part(model, readings[:, :: -(-frames // GLIMPSE)])[1] > 1).all()
                 size = 2 * GLIMPSE if swamped and not model.is_sparse else size
-            first = fixed._on_sample(readings, min(frames, size), knot_count(frames if frames <= size else GLIMPSE))
+            first = fixed._on_sample(
+                readings, min(frames, size), knot_count(frames if frames <= size else min(size, GLIMPSE))
+            )
             found = fixed._refined(readings, first, size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
 
@@ -226,12 +228,11 @@ class Surveyor:
         _, frames, channels = readings.shape
 
         def again(found: Survey, which: np.ndarray, larger: int, anew: bool = False) -> Survey:
-            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, knot_count(larger))))
+            count = found.knots.shape[1] if anew else knot_count(larger)
+            found = found._replace(knots=between_knots(found.knots, np.linspace(0, 1, count)))
             chosen = readings[which] if len(readings) > 1 else readings
             return replaced_rows(
-                found,
-                which,
-                self._on_sample(chosen, larger, knot_count(larger), None if anew else rows_of(found, which)),
+                found, which, self._on_sample(chosen, larger, count, None if anew else rows_of(found, which))
             )
 
         hinted = np.flatnonzero((found.sign > HINT) & (found.sign < PLAIN) & (found.level == 0))

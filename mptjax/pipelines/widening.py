@@ -1,5 +1,7 @@
 """Standard errors that also cover the slow error of a recording."""
 
+from typing import Any
+
 import numpy as np
 
 from mptjax._core.arrays import Numeric, namespace, norm
@@ -20,7 +22,7 @@ def widened(
 ) -> Fields:
     """The fields with the `slow` error added. With a typical interval `tick` (s) they are a path's, with rates."""
     model, position, moment = job.model, fields["position"], fields["moment"]
-    present = (
+    present: Any = (
         np.ones((1, 1, model.channels), bool) if conditions.usable is None else conditions.usable.any(1, keepdims=True)
     )
     hold = tick is not None or model.strength is not None

@@ -68,7 +68,7 @@ def multipole(order: int, offset: Vectors, moment: Vectors, axis: Numeric) -> Nu
 
 def _at(polynomial: Polynomial, t: Numeric) -> Scalar:
     """An even or odd `polynomial`, by Horner's rule in t²."""
-    coefficients = polynomial.coef.tolist()[::-2]
+    coefficients: list[Any] = polynomial.coef.tolist()[::-2]
     value: Scalar = coefficients[0]
     for term in coefficients[1:]:
         value = value * (t * t) + term
