@@ -14,7 +14,7 @@ WEIGHTS = 1 + np.random.default_rng(0).normal(size=(500, 3))
 def along(name, field, solve):
     """A summary of the result, as a function of one step each in positions, axes, offsets and readings."""
     rig, truth = mpt.scenario(name).rig.replace(noise=None, moment=None), simulated(name)
-    rig = jax.tree.map(lambda leaf: np.asarray(leaf, float), rig)
+    rig = jax.tree.map(lambda leaf: np.array(leaf, float), rig)
     readings, size = truth.readings + np.tile(field, rig.sensors), np.median(abs(truth.readings))
     readings[10], readings[20, 1] = np.nan, np.nan
     random, ok = np.random.default_rng(1), solve(rig, readings, truth.times).ok

@@ -65,10 +65,10 @@ def structure(left: Evidence, dof: Numeric, readings: Recordings, run: int) -> N
 
 
 def unseen_bend(left: Evidence, dof: Numeric) -> Numeric:
-    """The RMS of the sensors' relative error at 1 mT, given this sample and what is `USUAL`."""
+    """The RMS of the sensors' relative error at 1 mT, given this sample and what is `USUAL`, and at most that."""
     xp, normal = namespace(left, dof), _pooled(left, dof)[1]
     variance = 1 / (xp.abs(normal[:, CUBE, CUBE]) + USUAL**-2)
-    return xp.nan_to_num(xp.sqrt(variance + (variance * normal[:, CUBE, RESIDUAL]) ** 2))
+    return xp.fmin(xp.sqrt(variance + (variance * normal[:, CUBE, RESIDUAL]) ** 2), USUAL)
 
 
 def _pooled(left: Evidence, dof: Numeric) -> tuple[Numeric, Numeric]:

@@ -31,6 +31,8 @@ POOR = 4.5
 """How rare, in deviations, a chi-square must be to fail. It is above that of one frame, as a path also lags a turn."""
 ASTRAY = 5.0
 """How far the path may be from a frame's own good fit, in that fit's whole standard errors."""
+SPIKES = 2.5
+"""A path that fits all but so many channels is believed over the frame's own fit, which can absorb a spike."""
 MOST_BEND = 0.01
 """The largest relative error of a sensor within its range."""
 UNSETTLED = 3.0
@@ -104,7 +106,12 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     if fits is not None:  # a wide tolerance can let a path pass that has dropped the channels which contradict it
         apart = (fits.position - model.origin) / model.length - position.T
         allowed = ASTRAY**2 * context.tolerance * jnp.trace(fits.covariance[:, :3, :3], axis1=1, axis2=2)
-        measured &= ~((fits.status == 0) & (jnp.sum(apart**2, 1) * model.length**2 > allowed) & ~context.imposed)
+        strained = (smoothed.kept < smoothed.used - SPIKES) | (
+            smoothed.chi_square > chi_square_quantile(smoothed.kept, POOR)
+        )
+        measured &= ~(
+            strained & (fits.status == 0) & (jnp.sum(apart**2, 1) * model.length**2 > allowed) & ~context.imposed
+        )
     bridged = ~measured & context.enclosed & (spread < BRIDGE**2)
     status = (
         flag(~measured & (~fed | (smoothed.used < COORDINATES)) & ~context.bad_time, Status.INTERPOLATED)
@@ -118,7 +125,7 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     own = Rows(
         model.origin + model.length * smoothed.pose[:, :3],
         moment_unit * smoothed.pose[:, 3:],
-        (context.lagging[:, None, None] * smoothed.covariance + _of_bend(context, nearest))
+        (context.lagging[:, None, None] * smoothed.covariance + _of_bend(context, nearest, spread))
         * (units[:, None] * units[..., None]),
         smoothed.chi_square,
         jnp.round(smoothed.kept).astype(jnp.int32),
@@ -151,14 +158,16 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
     return fields
 
 
-def _of_bend(context: _Context, nearest: Array) -> Array:
+def _of_bend(context: _Context, nearest: Array, spread: Array) -> Array:
     """The covariance from a bend that the readings cannot rule out. Beside a sensor, it dwarfs that from the noise.
 
     A relative error of the nearest sensor turns the moment by as much, and changes the distance by a third of it.
+    Only what exceeds the `spread` counts: elsewhere the noise covers it, and most sensors are better than feared.
     """
     millitesla = 1.5e-3 * context.strength / jnp.maximum(nearest, 1e-3) ** 3
     share = jnp.minimum(context.unseen_bend * jnp.minimum(millitesla, 1e3) ** 2, MOST_BEND)
-    return jax.vmap(jnp.diag)(jnp.repeat(jnp.stack([share * nearest / 3, share], 1) ** 2, 3, 1))
+    turn = jnp.fmax(share**2 - spread * (3 / nearest) ** 2, 0)
+    return jax.vmap(jnp.diag)(jnp.repeat(jnp.stack([turn * (nearest / 3) ** 2, turn], 1), 3, 1))
 
 
 def _where(condition: Numeric, first: Numeric, second: Scalar) -> Array:

@@ -3,7 +3,9 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from mptjax._core.arrays import Numeric, fixed, is_traced, namespace
 from mptjax._core.statistics import choose, replaced_rows, rows_of, variance_factor
@@ -74,15 +76,21 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
     held = options_of(*fixed((model, observed, strength)), True)
     chosen = over_windows(choose_block, None, (held, fixed(time.intervals).astype(model.dtype)), frames)
     step = max(1, frames // LARGE_SAMPLE)
-    seen, pose, anchored = jax.tree.map(
-        lambda a: a[:, ::step], (observed, at_minima(model, observed, strength, chosen, block).pose, chosen.anchored)
-    )
-    posed, dof = held_at(model, seen, pose, strength, anchored)
-    change = change_of_strength(model, evidence(model, posed, True, block), dof)
-    chosen = at_minima(
-        model, observed, (strength + strength * (change - fixed(change))).astype(model.dtype), chosen, block
-    )
-    strength = (strength * (1 + change)).astype(model.dtype)
+    seen, some = jax.tree.map(lambda a: a[:, ::step], (observed, chosen))
+
+    def stepped(held: Numeric) -> Numeric:
+        posed, dof = held_at(model, seen, at_minima(model, seen, held, some, block).pose, held, some.anchored)
+        return (held * (1 + change_of_strength(model, evidence(model, posed, True, block), dof))).astype(model.dtype)
+
+    def following(live: Numeric) -> Numeric:
+        """The strength that the poses were fitted at, with the derivatives of a better one."""
+        return fixed(strength) + (live - fixed(live))
+
+    if is_traced(model, observed, strength):  # the second step leaves the value, and corrects the derivative
+        better = lax.fori_loop(0, 2, lambda _, last: stepped(following(last)), jnp.asarray(strength, model.dtype))
+    else:
+        better = stepped(strength)
+    chosen, strength = at_minima(model, observed, following(better), chosen, block), better
     tied = False if conditions.tied is None else conditions.tied[:, None]
     return Anchors(chosen._replace(ambiguous=chosen.ambiguous | tied), strength, chosen.anchored)
 

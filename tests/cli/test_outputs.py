@@ -110,15 +110,15 @@ def test_notes_are_printed_and_survive_a_narrow_code_page(command, monkeypatch):
 
 
 def test_calibrating_by_a_reference_inside_the_recording(command, monkeypatch):
-    def calibrate(rig, readings, poses):
-        raise mpt.InputError(f"{abs(poses[0] - simulated('cube', 300).position).max() < 1e-6}")
+    def calibrated(rig, takes, referenced):
+        raise mpt.InputError(f"{abs(takes[0].poses[:, :3] - simulated('cube', 300).position).max() < 1e-6}")
 
     truth = simulated("cube", 300)
     table = pd.DataFrame(1e6 * np.asarray(truth.readings), columns=CUBE.channel_names)
     table.join(pd.DataFrame(1e3 * np.asarray(truth.position), columns=list("abc"))).to_csv("inside.csv", index=False)
     with open("rig.toml", "a") as file:
         file.write('[recording]\nreference = ["a", "b", "c"]\n')
-    monkeypatch.setattr(mpt, "calibrate", calibrate)
+    monkeypatch.setattr("mptjax.calibration.calibrate.calibrated", calibrated)
     for extra in ("", "--reference inside.csv"):
         assert command(f"calibrate inside.csv --rig rig.toml -o new.toml {extra}")[2].endswith("True\n")
     assert not os.path.exists("new.toml")

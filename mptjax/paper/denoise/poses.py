@@ -10,6 +10,7 @@ from mptjax._core.arrays import Numeric, is_traced, namespace, norm, unit
 from mptjax._core.backend import on_cpu
 from mptjax._core.checks import as_vectors
 from mptjax._core.errors import InputError
+from mptjax._core.lanes import Count
 from mptjax._core.series import filled
 from mptjax._core.statistics import median
 from mptjax._core.windows import Windows
@@ -107,6 +108,6 @@ def _in_windows(weights: Weights, position: Series, direction: Series) -> Float[
 
 
 @network_kernel
-def _network_block(weights: Weights, windows: tuple[Vectors, Vectors], count: Array) -> Array:
+def _network_block(weights: Weights, windows: tuple[Vectors, Vectors], count: Count) -> Array:
     found = FEATURES[weights.kind](*windows)
     return found.base + found.scale * weights.outputs(weights.parameters, found.inputs)

@@ -9,6 +9,7 @@ from jaxtyping import Array
 from mptjax._core.arrays import Numeric, unit
 from mptjax._core.checks import as_vectors
 from mptjax._core.errors import InputError
+from mptjax._core.lanes import Count
 from mptjax._runtime.blocks import map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.paper.denoise.features import steps
@@ -52,7 +53,7 @@ def inputs_and_targets(kind: str, examples: Examples) -> tuple[np.ndarray, np.nd
 
 
 @Kernel
-def _example_block(shared: None, rows: list[Array], count: Array, kind: str) -> tuple[Numeric, Array]:
+def _example_block(shared: None, rows: list[Array], count: Count, kind: str) -> tuple[Numeric, Array]:
     known = jnp.isfinite(rows[0] + rows[1]).all(-1, keepdims=True)
     found = FEATURES[kind](without_gaps(rows[0], known), without_gaps(unit(rows[1]), known))
     truth = jnp.concatenate([rows[2], steps(rows[2]), unit(rows[3])], -1)
