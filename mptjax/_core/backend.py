@@ -1,8 +1,16 @@
 """Which of two layouts of the same computation suits the device."""
 
+from typing import Any
+
 import jax
+
+
+def default_device() -> Any:
+    """The device, or the name of the platform, that `jax.default_device` has chosen; `None` if it has not."""
+    return jax.config.values["jax_default_device"]
 
 
 def on_cpu() -> bool:
     """Whether to lay work out for a CPU's caches, and not for an accelerator's many lanes. Both give one answer."""
-    return jax.default_backend() == "cpu"
+    chosen = default_device()
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"

@@ -11,7 +11,8 @@ from mptjax._core.arrays import Numeric, namespace
 class Windows(NamedTuple):
     """Windows of one `length` over so many `frames`. The `margin` at each end of a window only gives context.
 
-    They start at multiples of the stride, except the last, which ends where the series does.
+    They start at multiples of the stride, except the last, which ends where the series does. The windows of several
+    series are numbered on, one series after another.
     """
 
     frames: int
@@ -27,24 +28,40 @@ class Windows(NamedTuple):
         last = max(self.frames - self.length, 0)
         return np.append(np.arange(0, last, self.stride), last)
 
-    def cut(self, series: Numeric, count: int, pad: str = "constant") -> Numeric:
-        """`count` series, (count or 1, frames or 1, ...), as (count × windows, length, ...).
+    def cut(self, series: Numeric, numbers: range, pad: str = "constant") -> Numeric:
+        """The windows with these `numbers`, (windows, length or 1, ...), of series (count or 1, frames or 1, ...).
 
         A series that is too short is padded in that way of `numpy.pad`.
         """
-        xp, starts, rest = namespace(series), self.starts, series.shape[2:]
-        series = xp.broadcast_to(series, (count, *series.shape[1:]))
+        xp, starts = namespace(series), self.starts
+        which, place = np.divmod(np.arange(numbers.start, numbers.stop), len(starts))
+        which *= len(series) > 1
         if series.shape[1] == 1 < self.frames:
-            return xp.broadcast_to(xp.repeat(series, len(starts), 0), (count * len(starts), self.length, *rest))
+            return series[which]
         if self.frames <= self.length:
-            return xp.pad(series, [(0, 0), (0, self.length - self.frames)] + [(0, 0)] * len(rest), pad)
-        return xp.take(series, starts[:, None] + np.arange(self.length), 1).reshape(-1, self.length, *rest)
+            return xp.pad(series[which], [(0, 0), (0, self.length - self.frames)] + [(0, 0)] * (series.ndim - 2), pad)
+        if xp is np:  # whole windows are copied several times as fast as single frames
+            views = np.lib.stride_tricks.sliding_window_view(series, self.length, 1)
+            return np.moveaxis(views, -1, 2)[which, starts[place]]
+        return series[which[:, None], starts[place, None] + np.arange(self.length)]
+
+    @property
+    def seams(self) -> np.ndarray:
+        """Where each window's own frames begin, and the last one's end. It has most context for those."""
+        return np.concatenate([[0], self.margin + self.stride * np.arange(1, len(self.starts)), [self.frames]])
 
     def joined(self, windows: Shaped[Numeric, "windows length ..."]) -> Numeric:
-        """The inverse of `cut`: each frame from the window in which it has most context."""
-        starts, index = self.starts, np.arange(self.frames)
-        if len(starts) == 1:
+        """The inverse of `cut`, for all windows."""
+        if len(starts := self.starts) == 1:
             return windows[:, : self.frames]
         whole = windows.reshape(-1, len(starts) * self.length, *windows.shape[2:])
-        window = np.clip((index - self.margin) // self.stride, 0, len(starts) - 1)
-        return namespace(windows).take(whole, window * self.length + index - starts[window], 1)
+        window = np.repeat(np.arange(len(starts)), np.diff(self.seams))
+        return namespace(windows).take(whole, window * self.length + np.arange(self.frames) - starts[window], 1)
+
+    def places(self, numbers: range) -> list[tuple[tuple[int, slice], slice]]:
+        """For each of these windows: where its own frames lie in the series, and in itself."""
+        starts, seams = self.starts.tolist(), self.seams.tolist()
+        return [
+            ((which, slice(seams[k], seams[k + 1])), slice(seams[k] - starts[k], seams[k + 1] - starts[k]))
+            for which, k in (divmod(number, len(starts)) for number in numbers)
+        ]

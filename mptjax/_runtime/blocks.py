@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import is_traced, namespace
-from mptjax._core.backend import on_cpu
+from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.backend import default_device, on_cpu
 from mptjax._core.lanes import map_selected
-from mptjax._runtime.cache import runnable
+from mptjax._runtime import traces
 from mptjax._runtime.devices import on_every_device
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.threads import in_parallel
@@ -30,44 +30,63 @@ def block_size(rows: int, values_per_row: int) -> int:
     return largest if rows > 1 << 14 else min(largest, middle)
 
 
-def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, **static: Any) -> Any:
+def on_host(*trees: Any) -> bool:
+    """Whether work on these goes through NumPy: they are not traced, and not arrays on an accelerator."""
+    return namespace(trees) is np or (on_cpu() and not is_traced(trees))
+
+
+def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, copy: bool = True, **static: Any) -> Any:
     """`kernel(shared, block of rows, count, **static)` over all `rows`, a pytree with one leading axis.
 
-    Blocks are padded with zeros to `size`, and `count` says how many rows are real. Concrete input gives NumPy
-    results; traced input is looped over inside the trace, with `None` for the count.
+    Blocks are padded with zeros to `size`, and `count` says how many rows are real. Rows on an accelerator stay there,
+    and traced ones are looped over inside the trace, with `None` for the count. Others give NumPy results, which
+    without `copy` may be read-only.
     """
     leaves, structure = jax.tree.flatten(rows)
     length = len(leaves[0])
     if is_traced(shared, leaves):
         return _map_traced(functools.partial(kernel, **static), shared, rows, length, size)
-    leaves = [np.asarray(leaf) for leaf in leaves]
-    if length > size and (devices := jax.local_device_count()) > 1:
+    if length > size and default_device() is None and (devices := jax.local_device_count()) > 1 and on_host(leaves):
         run, size = on_every_device(kernel, **static), size * devices
     else:
-        run = runnable(kernel, **static)
+        run = functools.partial(traces.run, kernel, **static)
 
-    def compute(start: int) -> tuple[list[np.ndarray], Any]:
-        block = jax.tree.unflatten(structure, [_padded(leaf[start : start + size], size) for leaf in leaves])
+    def compute(start: int) -> Any:
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
-            parts, layout = jax.tree.flatten(run(shared, block, np.int32(min(size, length - start))))
-        return [np.asarray(part)[: length - start] for part in parts], layout
+            block = structure.unflatten([_padded(leaf[start : start + size], size) for leaf in leaves])
+            return run(shared, block, np.int32(min(size, length - start)))
 
+    if not on_host(leaves):
+        blocks = [compute(start) for start in range(0, max(length, 1), size)]
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:length], *blocks)
+    leaves = [np.asarray(leaf) for leaf in leaves]
     if length <= size:
-        parts, layout = compute(0)
-        return layout.unflatten([part.copy() for part in parts])
-    results: list[np.ndarray] = []
-    allocating = threading.Lock()
+        return jax.tree.map(lambda part: np.array(np.asarray(part)[:length], copy=copy), compute(0))
+    results = Gathered((length,))
 
-    def store(start: int) -> Any:
-        parts, layout = compute(start)
-        with allocating:
-            if not results:
-                results.extend(np.empty((length, *part.shape[1:]), part.dtype) for part in parts)
-        for whole, part in zip(results, parts, strict=True):
-            whole[start : start + size] = part
-        return layout
+    def store(start: int) -> None:
+        results.put(compute(start), [(slice(start, start + size), slice(length - start))])
 
-    return in_parallel(store, range(0, length, size))[0].unflatten(results)
+    in_parallel(store, range(0, length, size))
+    return results.tree
+
+
+class Gathered:
+    """A NumPy `tree` that threads fill. Its leaves have this `shape` in place of the parts' first `axes`."""
+
+    def __init__(self, shape: tuple[int, ...], axes: int = 1) -> None:
+        self.shape, self.axes, self.allocating = shape, axes, threading.Lock()
+        self.tree: Any = None
+
+    def put(self, parts: Any, places: list[tuple[Any, Any]]) -> None:
+        """Copy each of the `places`, an index into the whole and one into the `parts`."""
+        parts = jax.tree.map(np.asarray, parts)
+        with self.allocating:
+            if self.tree is None:
+                self.tree = jax.tree.map(lambda a: np.empty(self.shape + a.shape[self.axes :], a.dtype), parts)
+        for whole, part in zip(jax.tree.leaves(self.tree), jax.tree.leaves(parts), strict=True):
+            for there, here in places:
+                whole[there] = part[here]
 
 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
@@ -86,10 +105,17 @@ def redo_rows(kernel: Kernel, shared: Any, rows: Any, size: int, selected: Any, 
     if is_traced(shared, rows, selected):
         size = min(size, _power_of_two(len(selected)))
         return map_selected(lambda part, count: kernel(shared, part, count, **static), rows, size, selected, results)
-    if len(at := np.flatnonzero(selected)):
-        better = map_blocks(kernel, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size, **static)
-        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
-            whole[at] = part
+    if not len(at := np.flatnonzero(selected)):
+        return results
+    if not on_host(results):
+        at = np.pad(
+            at, (0, -len(at) % size), "edge"
+        )  # whole blocks, so that their number does not recompile these steps
+        better = map_blocks(kernel, shared, jax.tree.map(lambda a: a[at], rows), size, **static)
+        return jax.tree.map(lambda whole, part: whole.at[at].set(part), results, better)
+    better = map_blocks(kernel, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size, False, **static)
+    for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
+        whole[at] = part
     return results
 
 
@@ -97,9 +123,11 @@ def _power_of_two(rows: int) -> int:
     return max(8, 1 << (rows - 1).bit_length())
 
 
-def _padded(array: np.ndarray, size: int) -> np.ndarray:
+def _padded(array: Numeric, size: int) -> Numeric:
     if len(array) == size:
         return array
+    if not isinstance(array, np.ndarray):
+        return jnp.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
     padded = np.zeros((size, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded

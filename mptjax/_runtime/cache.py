@@ -1,115 +1,94 @@
-"""Keeping compiled code between runs.
+"""The folder in which compiled code is kept between runs.
 
-JAX's own cache saves the compiling, but not the tracing and lowering before it, which take longer than a small
-file's whole solve. So the solvers' traces are kept beside it, through `jax.export`.
+It is JAX's own cache, so JAX's settings choose the folder and turn it off.
 """
 
 import contextlib
 import functools
-import hashlib
 import os
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
 
-from mptjax._runtime.kernels import Kernel
+FOLDER, LEAST_TIME = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+KEPT_DAYS = 60
+"""The age at which an entry leaves mptjax's own folder. Each release and each rig adds some megabytes."""
 
-Result = TypeVar("Result", bound=type)
-
-_keeping_traces = threading.Event()
-
-
-def kernel_result(kind: Result) -> Result:
-    """Mark a named tuple that a kernel returns, so that the kernel's trace can be kept."""
-    jax.export.register_namedtuple_serialization(kind, serialized_name=f"{kind.__module__}.{kind.__name__}")
-    return kind
+_lock = threading.Lock()
+_compiling: list[dict[str, Any]] = []
+"""The user's own settings, once for each compilation that is under way."""
 
 
-def runnable(kernel: Kernel, **static: Any) -> Callable[..., Any]:
-    """The compiled `kernel`, by way of its kept trace if `use_compilation_cache` has asked for that."""
-    return _kept_kernel(kernel, **static) if _keeping_traces.is_set() else kernel.compiled(**static)
+@contextlib.contextmanager
+def caching() -> Iterator[Path | None]:
+    """Keep all that is compiled within, in the folder that this gives. JAX's settings are put back afterwards."""
+    with _lock:
+        before = _compiling[0] if _compiling else {name: jax.config.values[name] for name in (FOLDER, LEAST_TIME)}
+        folder = _usable(before[FOLDER]) if jax.config.values["jax_enable_compilation_cache"] else None
+        if not _compiling and folder:
+            jax.config.update(FOLDER, folder)
+            jax.config.update(LEAST_TIME, 0.0)
+            _quieten(True)
+        _compiling.append(before)
+    try:
+        yield Path(folder) if folder and "://" not in folder else None
+    finally:
+        with _lock:
+            _compiling.pop()
+            if not _compiling:
+                for name, value in before.items():
+                    jax.config.update(name, value)
+                _quieten(False)
+                if not before[FOLDER]:
+                    compilation_cache.reset_cache()
 
 
-def use_compilation_cache(traces: bool = False) -> None:
-    """Turn on JAX's cache, in the user's cache folder unless JAX_COMPILATION_CACHE_DIR names another."""
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    if _folder() is None:
-        with contextlib.suppress(OSError):  # a read-only home only costs time
-            folder = platformdirs.user_cache_dir("mptjax", ensure_exists=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", folder)
-    if _folder():
-        with contextlib.suppress(OSError):
-            _remove_damaged(Path(_folder()))
-    if traces and _folder() and jax.config.values["jax_enable_compilation_cache"]:
-        _keeping_traces.set()
+def _quieten(quiet: bool) -> None:
+    """jaxlib 0.10 logs a risk of SIGILL for each cached kernel that it loads, wrongly (jax-ml/jax#38445).
+
+    Its logs have no finer switch than their level. Real failures are exceptions.
+    """
+    if jax.__version_info__ < (0, 11):
+        from jaxlib import utils
+
+        utils.absl_set_min_log_level(3 if quiet else int(os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1")))
 
 
-def _remove_damaged(folder: Path) -> None:
+@functools.cache
+def _usable(chosen: str | None) -> str | None:
+    """The folder that the user has `chosen` or else mptjax's own, made fit for use."""
+    folder = chosen
+    with contextlib.suppress(OSError):  # a read-only home only costs time
+        if not chosen and os.access(own := platformdirs.user_cache_dir("mptjax", ensure_exists=True), os.W_OK):
+            folder = own
+        if folder:
+            _tidy(Path(folder), 0 if chosen else time.time() - KEPT_DAYS * 86400)
+    return folder
+
+
+def _tidy(folder: Path, oldest: float) -> None:
     """JAX warns of an entry that it cannot read, but never writes it again. Each new or changed one is checked once."""
     from jax._src.compilation_cache import decompress_executable
+
+    def is_intact(content: bytes) -> bool:
+        try:
+            return bool(decompress_executable(content))
+        except Exception:  # zlib's or zstandard's, whichever JAX uses
+            return False
 
     stamp, marker = folder / "mptjax-checked", folder / f"mptjax-checking-{os.getpid()}"
     checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
     marker.touch()  # its time is by the file system's clock, and from before the search
-    for entry in folder.glob("*-cache"):
+    for entry in folder.iterdir():
         with contextlib.suppress(OSError):  # another run has removed it
-            if max((state := entry.stat()).st_mtime_ns, state.st_ctime_ns) >= checked:
-                content = entry.read_bytes()
-                try:
-                    intact = bool(decompress_executable(content))
-                except Exception:  # zlib's or zstandard's, whichever JAX uses
-                    intact = False
-                if not intact:
-                    entry.unlink()
+            state = entry.stat()
+            changed = entry.name.endswith("-cache") and max(state.st_mtime_ns, state.st_ctime_ns) >= checked
+            if state.st_mtime < oldest or (changed and not is_intact(entry.read_bytes())):
+                entry.unlink()
     marker.replace(stamp)
-
-
-def _folder() -> Any:
-    return jax.config.values["jax_compilation_cache_dir"]
-
-
-@functools.cache
-def _kept_kernel(kernel: Kernel, **static: Any) -> Callable[..., Any]:
-    if "<locals>" in kernel.function.__qualname__ or jax.local_device_count() > 1:  # its name would not identify it
-        return kernel.compiled(**static)
-    loading, loaded = threading.Lock(), {}
-
-    def call(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments)
-        kind = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        with loading:
-            if kind not in loaded:
-                loaded[kind] = _trace(kernel, static, structure, [jax.typeof(leaf) for leaf in leaves])
-        return loaded[kind](*leaves)
-
-    return call
-
-
-def _trace(kernel: Kernel, static: dict[str, Any], structure: Any, types: list[Any]) -> Callable[..., Any]:
-    """`kernel` of flat arguments, from the file that holds its trace. A missing or damaged file is made anew."""
-    identity = (kernel.function.__module__, kernel.function.__qualname__, static, str(structure), types, _environment())
-    path = Path(_folder()) / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
-    try:
-        content = bytearray(path.read_bytes())
-        intact = content[:32] == hashlib.sha256(content[32:]).digest()
-    except OSError:
-        intact = False
-    if not intact:
-        flat = jax.jit(lambda *leaves: kernel(*structure.unflatten(leaves), **static))
-        content = jax.export.export(flat)(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)).serialize()
-        content = bytearray(hashlib.sha256(content).digest()) + content
-        with contextlib.suppress(OSError):  # a half-written file fails its digest
-            path.write_bytes(content)
-    return jax.jit(jax.export.deserialize(content[32:]).call, compiler_options=kernel.options())
-
-
-@functools.cache
-def _environment() -> tuple[Any, ...]:
-    """All else that a trace depends on."""
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
-    return sources.hexdigest(), jax.__version__, jax.default_backend(), jax.config.read("jax_enable_x64")

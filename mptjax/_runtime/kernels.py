@@ -18,6 +18,12 @@ def for_solvers() -> dict[str, Any] | None:
     return tuned if on_cpu() and jax.__version_info__ < (0, 11) else None
 
 
+def for_recursions() -> dict[str, Any] | None:
+    """At higher levels the CPU compiler unrolls a loop over 32 lanes and then leaves it scalar, at half the speed."""
+    tuned = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return for_solvers() or (tuned if on_cpu() else None)
+
+
 def for_networks() -> None:
     """The defaults. The solvers' options would slow a network down."""
 

@@ -13,9 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from mptjax._core.arrays import is_traced
 from mptjax._core.backend import on_cpu
-from mptjax._runtime.blocks import map_blocks
+from mptjax._runtime.blocks import map_blocks, on_host
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.threads import cores
 
@@ -35,7 +34,7 @@ class _Request:
 def map_pooled(kernel: Kernel, shared: Any, rows: Any, size: int) -> Any:
     """`map_blocks`, sharing a block with the calls of other threads for the same `kernel` and `shared` object."""
     leaves = jax.tree.leaves(rows)
-    if is_traced(shared, leaves) or len(leaves[0]) >= size:
+    if not on_host(shared, leaves) or len(leaves[0]) >= size:
         return map_blocks(kernel, shared, rows, size)
     kind = (kernel, id(shared), size, *((leaf.shape[1:], leaf.dtype) for leaf in leaves))
     mine = _Request(Future(), kind, rows, len(leaves[0]))

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 
 from mptjax._core.errors import InputError
-from mptjax._runtime.cache import use_compilation_cache
 from mptjax._runtime.progress import progress_bar
 from mptjax._runtime.threads import cores, with_this_threads_settings
 from mptjax.batch import ledger
@@ -133,7 +132,6 @@ def _is_small(job: _Job) -> bool:
 
 
 def _attempt_on_worker(job: _Job) -> Outcome:
-    use_compilation_cache()
     with jax.enable_x64(job.x64):  # another machine has its own setting
         return _attempt(job)
 

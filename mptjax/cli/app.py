@@ -5,7 +5,6 @@ import atexit
 import codecs
 import gc
 import io
-import os
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -41,12 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Importing and tracing make many lasting objects, and searching them for garbage takes a fifth of a short run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
-        _silence_false_alarms()
-    from mptjax._runtime.cache import use_compilation_cache
+    from mptjax._runtime.cache import caching
 
-    use_compilation_cache(traces=own_process and options.run is track.run)
     try:
-        return options.run(options) or 0
+        with caching():
+            return options.run(options) or 0
     except (InputError, OSError, MemoryError) as error:
         print(f"mptjax: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
@@ -60,14 +58,3 @@ def _plain_letters(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = unicodedata.normalize("NFKD", error.object[error.start : error.end])
     return text.translate(str.maketrans("·μ×−", " ux-")).encode("ascii", "replace").decode(), error.end
-
-
-def _silence_false_alarms() -> None:
-    """jaxlib 0.10 logs a risk of SIGILL for each cached kernel that it loads, wrongly (jax-ml/jax#38445).
-
-    Its logs have no finer switch, and it reads this one when it is imported. Real failures are exceptions.
-    """
-    from importlib.metadata import version
-
-    if version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

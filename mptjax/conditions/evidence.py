@@ -19,8 +19,8 @@ from mptjax._core.lanes import (
     whiten,
 )
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
-from mptjax._runtime.cache import kernel_result
 from mptjax._runtime.kernels import Kernel
+from mptjax._runtime.traces import kernel_result
 from mptjax.solve.frames import Frames, NoiseLevel, Observed, from_si, prepare
 from mptjax.solve.model import Model
 from mptjax.solve.newton import linearised, pinned, with_source

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mptjax._core.arrays import Numeric, namespace
-from mptjax._runtime.cache import kernel_result
+from mptjax._runtime.traces import kernel_result
 from mptjax.conditions.strength import mean_strength
 from mptjax.results import Status
 from mptjax.solve.model import Model

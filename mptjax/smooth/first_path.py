@@ -3,11 +3,11 @@
 import functools
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import normalised
-from mptjax._core.lanes import total
-from mptjax._core.series import filled
+from mptjax._core.lanes import stored, total
 from mptjax.smooth.path import Path, shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.frames import ANYWHERE
@@ -57,6 +57,17 @@ def strides(path: Path, anchored: Array) -> Float[Array, "2 1 lanes"]:
 
 def _bridged(start: Path, anchored: Array, intervals: Array) -> Path:
     """`start`, with straight lines across the frames that are not `anchored`."""
-    clock = (jnp.cumsum(intervals, 0) - intervals).T[None]
-    path = jnp.where(anchored.any(0), filled(start.mT, anchored.T[None], clock).mT, ANYWHERE)
+    clock = lax.scan(lambda now, interval: (now + interval, now), jnp.zeros_like(intervals[0]), intervals)[1]
+    marks = jnp.concatenate([start, clock[None]]).swapaxes(0, 1)
+
+    def nearest(reverse: bool) -> Array:
+        """The last anchor's pose and time; a negative time before the first."""
+        none = jnp.full_like(marks[0], ANYWHERE).at[-1].set(-1)
+        held = lax.scan(lambda last, a: (jnp.where(*a, last),) * 2, none, (anchored, marks), reverse=reverse)[1]
+        return held.swapaxes(0, 1)
+
+    left, right = nearest(False), nearest(True)
+    share = (clock - left[-1]) / jnp.where(right[-1] > left[-1], right[-1] - left[-1], 1)
+    share = stored(jnp.where(left[-1] < 0, 1, jnp.where(right[-1] < 0, 0, share)))
+    path = stored(left[:-1] + share * (right[:-1] - left[:-1]))
     return jnp.concatenate([path[:3], normalised(path[3:] + 1e-8)])

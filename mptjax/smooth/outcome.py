@@ -19,14 +19,12 @@ from mptjax.conditions.conditions import Conditions
 from mptjax.results import Status, flag
 from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.path import COORDINATES
-from mptjax.smooth.window import Smoothed
+from mptjax.smooth.window import FED, UNSETTLED, Smoothed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import WALL, WIDE, Rows, outside
 
 BRIDGE = 0.25
 """The largest standard error, in rig sizes, at which a bridged pose still says anything."""
-FED = 0.6
-"""The share of its channels that a frame must keep, after spikes, to count as measured."""
 POOR = 4.5
 """How rare, in deviations, a chi-square must be to fail. It is above that of one frame, as a path also lags a turn."""
 ASTRAY = 5.0
@@ -35,8 +33,6 @@ SPIKES = 2.5
 """A path that fits all but so many channels is believed over the frame's own fit, which can absorb a spike."""
 MOST_BEND = 0.01
 """The largest relative error of a sensor within its range."""
-UNSETTLED = 3.0
-"""The last pass may move a frame by this many standard errors."""
 
 
 class _Context(NamedTuple):

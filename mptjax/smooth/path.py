@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -12,6 +13,8 @@ from mptjax.sources.source import Source
 
 COORDINATES = Source.unknowns - 1
 """The numbers that fix a pose along a path, whose strength is one for all frames."""
+LONGEST_STEP = 0.3
+"""How far one round may move a frame, in rig sizes; its direction may turn by a radian."""
 
 Path = Float[Array, "pose frames lanes"]
 """Position, then unit direction."""
@@ -20,11 +23,11 @@ Path = Float[Array, "pose frames lanes"]
 class Rates(NamedTuple):
     """`velocity` (5, frames, lanes) leads to the next frame: three of position, and two along the `tangents`.
 
-    The tangents (2, 3, frames, lanes) are carried along the path without twisting, so a steady turn has a
+    The two tangents (3, frames, lanes) are carried along the path without twisting, so a steady turn has a
     constant velocity, and `kicks`, the changes in velocity at each frame, are zero for it.
     """
 
-    tangents: Array
+    tangents: tuple[Array, Array]
     velocity: Array
     kicks: Array
 
@@ -32,8 +35,9 @@ class Rates(NamedTuple):
 def shifted(values: Array, frames: int) -> Array:
     """`values` (..., frames, lanes) as they are that many `frames` later, with the ends repeated."""
     length = values.shape[-2]
-    padding = [(0, 0)] * (values.ndim - 2) + [(max(-frames, 0), max(frames, 0)), (0, 0)]
-    return lax.slice_in_dim(jnp.pad(values, padding, "edge"), max(frames, 0), max(frames, 0) + length, axis=-2)
+    return jnp.take(
+        values, np.clip(np.arange(length) + frames, 0, length - 1), -2, mode="clip", indices_are_sorted=True
+    )
 
 
 def rates(path: Path, intervals: Float[Array, "frames lanes"]) -> Rates:
@@ -46,16 +50,27 @@ def rates(path: Path, intervals: Float[Array, "frames lanes"]) -> Rates:
 
     ends = (here.swapaxes(0, 1), there[3:].swapaxes(0, 1))
     first = lax.scan(carry, perpendiculars(here[:, 0])[0], ends)[1].swapaxes(0, 1)
-    tangents = stored(jnp.stack([first, cross(here, first)]))
-    chord = there[3:] - here
-    across = stored(jnp.stack([dot(tangents[0], chord), dot(tangents[1], chord)]))
-    sine = jnp.sqrt(dot(across, across) + 1e-16)
-    turn = across * stored(jnp.arctan2(sine, dot(here, there[3:])) / sine)
-    velocity = stored(jnp.concatenate([there[:3] - path[:3], turn]) / intervals)
+    first, second = tangents = stored((first, cross(here, first)))
+    angle = stored(_angle_over_sine(dot(here, there[3:])))
+    turns = [(dot(tangent, there[3:] - here) * angle)[None] for tangent in (first, second)]
+    velocity = stored(jnp.concatenate([there[:3] - path[:3], *turns]) / intervals)
     return Rates(tangents, velocity, velocity - shifted(velocity, -1))
 
 
-def moved(path: Path, tangents: Array, step: Float[Array, "coordinates frames lanes"]) -> Path:
-    """`path` after a `step` in its five coordinates."""
-    turned = normalised(path[3:] + step[3] * tangents[0] + step[4] * tangents[1])
-    return jnp.concatenate([path[:3] + step[:3], turned])
+def _angle_over_sine(cosine: Array) -> Array:
+    """By a Padé approximant of the arctangent of a quarter of the angle, within 10⁻⁸ up to a radian and 10⁻³ beyond.
+
+    XLA does not vectorise `arctan2`.
+    """
+    diagonal = jnp.sqrt(jnp.maximum(2 + 2 * cosine, 1e-6))
+    q = (2 - diagonal) / (2 + diagonal)
+    return 8 * (105 + 55 * q) / ((105 + q * (90 + 9 * q)) * diagonal * (2 + diagonal))
+
+
+def moved(
+    path: Path, tangents: tuple[Array, Array], step: Float[Array, "coordinates frames lanes"]
+) -> tuple[Path, Array]:
+    """`path` after a `step` in its five coordinates, and that step as it was shortened."""
+    step = stored(step * stored(lax.rsqrt(1 + dot(step[:3], step[:3]) / LONGEST_STEP**2 + dot(step[3:], step[3:]))))
+    turned = normalised(stored(path[3:] + step[3] * tangents[0] + step[4] * tangents[1]))
+    return jnp.concatenate([path[:3] + step[:3], turned]), step

@@ -21,11 +21,11 @@ class Posterior(NamedTuple):
     pull²/stiffness has mean one wherever the kicks' variance is right.
     """
 
-    step: Float[Array, "frames n lanes"]
-    covariance: Float[Array, "frames n n lanes"]
-    velocity_covariance: Float[Array, "frames n n lanes"]
-    pull: Float[Array, "frames n lanes"]
-    stiffness: Float[Array, "frames n lanes"]
+    step: Array
+    covariance: Float[Array, "frames n n ..."]
+    velocity_covariance: Float[Array, "frames n n ..."]
+    pull: Float[Array, "frames n ..."]
+    stiffness: Float[Array, "frames n ..."]
 
 
 def _t(matrix: Array) -> Array:
@@ -33,9 +33,9 @@ def _t(matrix: Array) -> Array:
 
 
 def smooth_linear(
-    normal: Float[Array, "frames n n+1 lanes"],
-    kicks: Float[Array, "frames n lanes"],
-    precision: Float[Array, "frames n lanes"],
+    normal: Float[Array, "frames n n+1 ..."],
+    kicks: Float[Array, "frames n ..."],
+    precision: Float[Array, "frames n ..."],
     intervals: Float[Array, "frames lanes"],
     lean: Float[Array, "frames lanes"],
 ) -> Posterior:
@@ -44,7 +44,7 @@ def smooth_linear(
     `intervals` run to the next frame. The velocity through a frame is the one before it, plus `lean` times its kick.
     The first kick should have next to no precision: it is the unknown initial velocity.
     """
-    n = normal.shape[1]
+    n, lanes = normal.shape[1], [(0, 0)] * (normal.ndim - 3)
 
     def gather(later: tuple[Array, Array], frame: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
         # The rows of [Y, y] for x and for v, each (n, 2n + 1); x's own block for v is the transpose of v's for x.
@@ -60,12 +60,12 @@ def smooth_linear(
         gain, spread = solved[:, : 2 * n + 1], solved[:, 2 * n + 1 :]
         pulled = total(vx * kick[:, None])
         taken = product(_t(root[:, :n]), jnp.concatenate([root[:, :n], root[:, 2 * n, None]], 1))
-        rows = stored(xx_y + data - taken + jnp.pad(pulled[:, None], ((0, 0), (n, 0), (0, 0))))
+        rows = stored(xx_y + data - taken + jnp.pad(pulled[:, None], ((0, 0), (n, 0), *lanes)))
         # Rounding's asymmetry would grow from frame to frame.
         rows = jnp.concatenate([(rows[:, :n] + _t(rows[:, :n])) / 2, rows[:, n:]], 1)
         return (rows, gain * weight[:, None]), (gain, spread)
 
-    nothing = (jnp.zeros_like(normal[0]), jnp.zeros((n, 2 * n + 1, normal.shape[-1]), normal.dtype))
+    nothing = (jnp.zeros_like(normal[0]), jnp.zeros((n, 2 * n + 1, *normal.shape[3:]), normal.dtype))
     (first, _), (gains, spreads) = lax.scan(gather, nothing, (normal, kicks, precision, intervals), reverse=True)
 
     def apply(state: Any, frame: tuple[Array, ...]) -> tuple[Any, Posterior]:
@@ -87,5 +87,5 @@ def smooth_linear(
 
     covariance = -sweep(first[:, :n], n)
     x = total(covariance * first[:, n, None])
-    start = (x, jnp.zeros_like(x), jnp.pad(covariance, ((0, n), (0, n), (0, 0))))
+    start = (x, jnp.zeros_like(x), jnp.pad(covariance, ((0, n), (0, n), *lanes)))
     return lax.scan(apply, start, (gains, spreads, kicks, precision, intervals, lean))[1]

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from mptjax._core.arrays import Numeric, dot
 from mptjax._core.lanes import outer, position_variance, quadratic, total
 from mptjax._core.statistics import chi_square_quantile
-from mptjax._runtime.cache import kernel_result
+from mptjax._runtime.traces import kernel_result
 from mptjax.results import Status, flag
 from mptjax.solve.frames import Frames, Observed, in_si
 from mptjax.solve.model import Model

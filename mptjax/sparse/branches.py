@@ -16,8 +16,8 @@ from mptjax._core.ranking import lowest, pick, repeats
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import median
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
-from mptjax._runtime.cache import kernel_result
 from mptjax._runtime.kernels import Kernel
+from mptjax._runtime.traces import kernel_result
 from mptjax.conditions.clock import Timing
 from mptjax.smooth.anchors import VARIANCES, Chosen
 from mptjax.smooth.path import shifted

@@ -102,7 +102,7 @@ def _window_length(frames: int) -> int:
 def _in_windows(weights: Weights, position: Series, direction: Series) -> Float[Numeric, "series frames 9"]:
     length = _window_length(position.shape[1])
     windows = Windows(position.shape[1], length, min(MARGIN, length // 4))
-    rows = tuple(windows.cut(a, len(a), "edge") for a in (position, direction))
+    rows = tuple(windows.cut(a, range(len(a) * len(windows.starts)), "edge") for a in (position, direction))
     size = 8 if len(rows[0]) <= 32 else 32 if on_cpu() else 1024
     return windows.joined(map_blocks(_network_block, weights, rows, size))
 
