@@ -125,11 +125,12 @@ def field_factors(table: Table, rig: Rig, columns: Sequence[int]) -> list[float]
     known |= {} if style.volt is None else {name: size * style.volt * field for name, size in units.VOLTAGE.items()}
     default = units.COUNTS if style.count is not None else "V" if style.volt is not None else style.field_unit
     sizes: dict[str, float] = {}
-    factors = []
+    factors, is_assumed = [], False
     for column in columns:
         label = table.labels[column]
         if (unit := table.unit(column)) and not units.is_unit(unit):
             unit = table.unit(column, whole_name=_is_whole_name(table.own_name(column), rig))
+        is_assumed |= not (unit or label.field_unit)
         if (unit := unit or label.field_unit or default) not in sizes:
             sizes[unit] = _field_size(unit, known, table.place(column))
         if label.scale:
@@ -138,7 +139,19 @@ def field_factors(table: Table, rig: Rig, columns: Sequence[int]) -> list[float]
                 "rename it scale_factor, or give it as [recording] count"
             )
         factors.append(sizes[unit])
+    if is_assumed and default in units.FIELD:
+        _note_other_unit(table, default)
     return factors
+
+
+def _note_other_unit(table: Table, assumed: str) -> None:
+    """Free text may speak of a range or a noise level, so a unit in it is not taken for the readings'."""
+    mentions = {text: found for text in table.remarks if (found := units.mentioned(text))}
+    if mentions and not any(assumed in found for found in mentions.values()):
+        table.note(
+            f"{table.path}: it says {next(iter(mentions)).strip()[:80]!r}, but states no unit for the readings, which "
+            f"are read as the rig's {assumed}; if that is wrong, change field_unit in the rig file"
+        )
 
 
 def _is_whole_name(name: str, rig: Rig) -> bool:
@@ -146,6 +159,8 @@ def _is_whole_name(name: str, rig: Rig) -> bool:
     unit = units.split_unit(name)[1] or ""
     if units.multiple(unit)[1] != unit and units.is_unit(units.multiple(unit)[1]):
         return False
+    if name.endswith(unit) and any(as_number(given) for _, names in rig.conventions.columns for given in names):
+        return True  # a column that is picked by number may have any name, such as Dev1/ai0
     return key(name) in _known_names(rig.names, rig.conventions.columns)
 
 

@@ -77,7 +77,7 @@ def _separator(lines: list[str]) -> str:
     needed = max(1, 0.3 * sum(line[:1].isdigit() for line in lines))
     # In this order, because a comma may be a decimal mark and a space may follow any of the others.
     for separator in "\t;|, ":
-        rows = (split(line, separator) for line in lines)
+        rows = (split(line, separator) for line in lines if separator == " " or separator in line)
         if any(found >= needed for found in itertools.accumulate(len(row) >= 3 and _is_data(row) for row in rows)):
             if separator == "," and all(re.search(r"\d\s+[-+]?\d+,\d+\s+[-+]?\d", line) for line in lines[-2:]):
                 continue

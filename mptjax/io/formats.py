@@ -15,6 +15,7 @@ _TREES = {".npz": "numpy_files", ".npy": "numpy_files", ".mat": "matlab", ".tdms
 _TREES |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".nc"), "hdf5")
 _PARQUET, _EXCEL = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _UNREAD = dict.fromkeys((".xls", ".ods"), "save the sheet as .xlsx or CSV")
+_UNREAD |= dict.fromkeys((".json", ".feather", ".arrow"), "save the table as CSV or Parquet")
 _UNREAD |= dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz"), "unpack it")
 _UNREAD |= dict.fromkeys((".pkl", ".pickle"), "opening a pickle can run code, so save the table as CSV or Parquet")
 
@@ -35,6 +36,15 @@ def open_table(path: PathLike, request: Request = Request()) -> Table:
         from mptjax.io.excel import open_excel
 
         return open_excel(source, request)
+    if suffix == ".nc" and _is_classic_netcdf(source):
+        from mptjax.io.netcdf import read_tree
+
+        return open_run(read_tree(source), request)
     if suffix in _TREES:
         return open_run(importlib.import_module(f"mptjax.io.{_TREES[suffix]}").read_tree(source), request)
     return open_text(source, file_blocks(source))
+
+
+def _is_classic_netcdf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"CDF"

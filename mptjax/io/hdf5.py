@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mptjax._core.errors import InputError
 from mptjax.io import limits
 from mptjax.io.labels import attributes
 from mptjax.io.pandas_hdf5 import add_frame
@@ -21,6 +22,7 @@ def read_tree(path: Path, kind: str = "HDF5") -> Tree:
         items = contents(file)
         limit = max(limits.MAX_UNPACKED_BYTES, limits.MAX_RATIO * path.stat().st_size)
         limits.check_unpacked(path, unpacked_size(items), limit, "Save it without compression")
+        _check_filters(path, items)
         frames: list[Place] = []
         for name, item in items.items():
             place, stated = tuple(filter(None, name.split("/"))), _attributes(item)
@@ -30,7 +32,7 @@ def read_tree(path: Path, kind: str = "HDF5") -> Tree:
                 _add_dataset(tree, place, item, stated)
             elif stated.get("pandas_type") in (b"frame", b"frame_table"):
                 frames.append(place)
-                add_frame(tree, place, item)
+                add_frame(tree, place, item, stated)
             else:
                 stated.pop("MATLAB_fields", None)  # a struct's fields, which name no columns
                 for key in stated:
@@ -47,6 +49,19 @@ def contents(file: h5py.File) -> dict[str, Any]:
 
 def unpacked_size(items: dict[str, Any]) -> int:
     return sum(item.nbytes for item in items.values() if isinstance(item, h5py.Dataset) and item.shape is not None)
+
+
+def _check_filters(path: Path, items: dict[str, Any]) -> None:
+    """Refuse a file whose largest array needs a plug-in of HDF5's, such as Blosc, that is not installed."""
+    arrays = [item for item in items.values() if isinstance(item, h5py.Dataset) and item.shape]
+    if (largest := max(arrays, key=lambda item: item.nbytes, default=None)) is not None:
+        stored = largest.id.get_create_plist()
+        for code, _, _, name in map(stored.get_filter, range(stored.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                raise InputError(
+                    f"{path}: {largest.name[1:]} is compressed by {name.decode(errors='replace')[:40] or code}, "
+                    "which is not read; save it with gzip (zlib) or with no compression"
+                )
 
 
 def _attributes(item: Any) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What a file's attributes say about a column: its unit, and how its numbers are packed."""
 
+import contextlib
 import functools
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +16,16 @@ Attributes = Mapping[str, Any]
 Packing = tuple[tuple[str, Any], ...]
 
 _UNIT_KEYS = ("unit", "units", "unitstring", "niunitdescription")
+_FIELD_WORDS = ("field", "b", "mag", "magnetic", "magneticfield", "physical", "engineering", "data", "signal", "value")
+_KIND_KEYS = {
+    kind: [key for word in words for key in (f"{word}unit", f"{word}units")]
+    for kind, words in (("field", _FIELD_WORDS), ("time", ("time", "t", "timestamp")), ("length", ("length",)))
+}
 _NO_UNIT = ("", "-", "1", "none", "n/a")
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+SCALE_KEYS = ("scalefactor", "addoffset")
+ABOUT = ("meta", "metadata", "info", "header", "attrs", "attributes", "properties", "settings", "config", "params")
+"""Names under which a file describes the data beside them."""
 _OTHER_SCALES = ("scale", "scaling", "gain", "sensitivity", "slope", "conversion")
 
 
@@ -45,6 +55,8 @@ def plain_key(name: str) -> str:
 
 def attribute(value: Any) -> Any:
     """A stored value as a text, a list of texts or an array of numbers."""
+    if isinstance(value, list) and not all(isinstance(item, int | float) for item in value):
+        value = [item if isinstance(item, bytes) else str(item) for item in value]  # JSON's may be ragged
     array = np.ravel(value)
     if array.dtype.kind in "fiu":
         return array
@@ -53,7 +65,24 @@ def attribute(value: Any) -> Any:
 
 
 def attributes(items: Mapping[str, Any]) -> dict[str, Any]:
-    return {plain_key(name): attribute(value) for name, value in items.items()}
+    """Stored values under their `plain_key`. A mapping, in JSON or not, is spread out: it may give units by column."""
+    found: dict[str, Any] = {}
+    for name, stored in items.items():
+        key, value = plain_key(str(name)), stored if isinstance(stored, dict) else attribute(stored)
+        if isinstance(value, str) and value.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if not isinstance(value, dict):
+            found[key] = value
+            continue
+        for inner, item in attributes(value).items():
+            found.setdefault(inner if key in ABOUT else inner + key if "unit" in key else key + inner, item)
+    return found
+
+
+def remarks(levels: Sequence[Attributes]) -> list[str]:
+    """Each attribute that is one text, with its key."""
+    return [f"{key} = {value}" for level in levels for key, value in level.items() if isinstance(value, str)]
 
 
 def as_list(value: Any) -> list[str]:
@@ -75,15 +104,21 @@ def label(name: str, own: Attributes, above: Sequence[Attributes], place: tuple[
     unit = _first([own], _UNIT_KEYS, None) or _first(above, by_name, place)
     shared: dict[str, Any] = {}
     for level in (own, *above):
-        for kind in ("field", "time", "length"):
-            if stated := _first([level], (f"{kind}unit", f"{kind}units"), place):
+        for kind, keys in _KIND_KEYS.items():
+            if stated := _first([level], keys, place):
                 shared.setdefault(f"{kind}_unit", stated)
         if level is not own and (stated := _first([level], _UNIT_KEYS, place)):
             shared.setdefault(f"{units.kind(stated)}_unit", stated)
     packing = _packing(own, None)
-    inherited = () if packing else next((found for level in above if (found := _packing(level, place))), ())
+    inherited: dict[str, Any] = {}
+    for level in (own, *above):
+        # A scale and an offset go together, but the fill value may be stated apart from them.
+        found = dict(_packing(level, place))
+        is_scaled = any(name in inherited for name in _PACKING[:2])
+        inherited = {n: value for n, value in found.items() if not (is_scaled and n in _PACKING[:2])} | inherited
+    rest = tuple(item for item in inherited.items() if item[0] not in dict(packing))
     scales = (key for level in (own, *above) for key in _OTHER_SCALES if np.any(_numbers(level.get(key)) != 1))
-    return Label(unit, **shared, packing=packing, field_packing=inherited, scale=next(scales, None))
+    return Label(unit, **shared, packing=packing, field_packing=rest, scale=next(scales, None))
 
 
 def _first(levels: Sequence[Attributes], keys: Sequence[str], place: tuple[int, int] | None) -> str | None:

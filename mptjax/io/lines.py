@@ -13,6 +13,8 @@ from mptjax.io import limits
 from mptjax.io.table import reading
 
 _GUESS_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 20
+"""A file up to this size is read once, and not for each look at it."""
 
 Blocks = Callable[[int], Iterator[tuple[bytes, float]]]
 """Gives whole lines of about so many bytes, each time with the share of the file read."""
@@ -29,10 +31,14 @@ def encoding_of(content: bytes) -> str:
 
 def file_blocks(path: Path) -> Blocks:
     size, packed = path.stat().st_size, path.suffix.lower() == ".gz"
+    content = path.read_bytes() if size <= _SMALL_BYTES else None
 
     @contextlib.contextmanager
     def opened() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        with path.open("rb") as raw, reading(path, "gzip" if packed else "text"):
+        with (
+            path.open("rb") if content is None else io.BytesIO(content) as raw,
+            reading(path, "gzip" if packed else "text"),
+        ):
             yield raw, gzip.GzipFile(fileobj=raw) if packed else raw  # type: ignore[misc]
 
     with opened() as (_, file):

@@ -6,16 +6,26 @@ blocks are read as plain HDF5, and a pickled list of names is only disassembled.
 
 import itertools
 import pickletools
+import re
 from typing import Any
 
-from mptjax.io.labels import attribute
+from mptjax.io.clock import is_clock
+from mptjax.io.labels import Label, attribute
 from mptjax.io.tree import Array, Place, Source, Tree
+from mptjax.io.units import is_unit
 
 _TEXT_CODES = ("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "STRING", "INT", "LONG", "BININT", "BININT1", "BININT2")
+_OWN_KEYS = re.compile(
+    r"CLASS|VERSION|(axis|block)\d.*|pandas_.*|\w+_cols|data_columns|non_index_axes|info|levels|encoding|errors|"
+    r"nan_rep|ndim|nblocks|table_type"
+)
 
 
-def add_frame(tree: Tree, place: Place, group: Any) -> None:
-    """Add the table's columns in their order, and then its index."""
+def add_frame(tree: Tree, place: Place, group: Any, stated: dict[str, Any]) -> None:
+    """Add the table's columns in their order, then its index, and the `stated` attributes that are not pandas' own."""
+    for key, value in stated.items():
+        if not _OWN_KEYS.fullmatch(key):
+            tree.state((*place, key), _unpickled(value))
     columns, order, index = _table(group) if "table" in group else _fixed(group)
     sources = {source for _, source, _ in columns.values()}
     if order == [str(i) for i in range(len(columns))] and len(sources) == 1:  # made from a matrix, and never named
@@ -24,6 +34,8 @@ def add_frame(tree: Tree, place: Place, group: Any) -> None:
     for name in order:
         if name not in columns:
             tree.unread.append(f"{'/'.join((*place, name))} (pickled)")
+            if is_clock(Label(aliases=(name,)), None):
+                tree.notes.append(f'{tree.path}: its column {name} is pickled, and left out; save with format="table"')
     for name, (shape, source, at) in [(name, columns[name]) for name in order if name in columns] + index:
         tree.keep(Array((*place, name), shape, source._replace(part=at), {}))
     tree.ordered.add(place)
@@ -44,19 +56,28 @@ def _names(values: Any) -> list[str]:
     return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in values]
 
 
+def _axis(group: Any, key: str) -> list[str]:
+    """The names along an axis, with those of several levels joined."""
+    if key in group:
+        return _names(group[key])
+    levels = [(f"{key}_level{i}", f"{key}_label{i}") for i in range(int(group.attrs[f"{key}_nlevels"]))]
+    parts = [[names[at] for at in group[codes][()]] for level, codes in levels for names in [_names(group[level])]]
+    return [" ".join(names).strip() for names in zip(*parts, strict=True)]
+
+
 def _fixed(group: Any) -> tuple[dict[str, Any], list[str], list[Any]]:
     columns = {}
     for block in range(int(group.attrs["nblocks"])):
         values = group[f"block{block}_values"]
         if values.dtype.kind != "O":
             source = Source(values.name, view=_time_type(_stated(values, "value_type")))
-            for at, name in enumerate(_names(group[f"block{block}_items"])):
+            for at, name in enumerate(_axis(group, f"block{block}_items")):
                 columns[name] = values.shape[:1], source, at if values.ndim > 1 else None
     index = []
     if (labels := group.get("axis1")) is not None and labels.dtype.kind != "O":
         source = Source(labels.name, view=_time_type(_stated(labels, "kind")))
         index = [(_index_name(_stated(labels, "name"), source), (labels.shape, source, None))]
-    return columns, _names(group["axis0"]), index
+    return columns, _axis(group, "axis0"), index
 
 
 def _table(group: Any) -> tuple[dict[str, Any], list[str], list[Any]]:
@@ -77,6 +98,26 @@ def _index_name(name: str, source: Source) -> str:
     return name or ("index" if source.view is None else "__index_level_0__")
 
 
+def _unpickled(value: Any) -> Any:
+    """PyTables pickles lists and mappings. Of a mapping, only the texts that precede a unit are surely its keys."""
+    if not isinstance(value, bytes) or not value.startswith((b"(dp", b"(lp")):
+        return value
+    texts = _pickled_texts(value)
+    if value.startswith(b"(lp"):
+        return texts
+    return {key: text for key, text in itertools.pairwise(texts) if is_unit(text)}
+
+
 def _pickled_texts(pickled: Any) -> list[str]:
     """The texts and whole numbers in a pickle, in order. Nothing in it is run."""
-    return [str(value) for code, value, _ in pickletools.genops(bytes(pickled)) if code.name in _TEXT_CODES]
+    texts: list[str] = []
+    memo: dict[Any, str | None] = {}
+    last = None
+    for code, value, _ in pickletools.genops(bytes(pickled)):
+        if code.name.endswith("PUT"):
+            memo[value] = last
+            continue
+        # A text that occurs again is only referred to.
+        last = str(value) if code.name in _TEXT_CODES else memo.get(value) if code.name.endswith("GET") else None
+        texts += [] if last is None else [last]
+    return texts

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mptjax.io.labels import attributes, label
+from mptjax.io.labels import attributes, label, remarks
 from mptjax.io.limits import check_width
 from mptjax.io.table import BATCH_VALUES, METADATA_PREFIX, SAMPLE_ROWS, Batch, Table, reading
 from mptjax.io.triples import with_triples
@@ -30,10 +30,11 @@ def open_parquet(path: Path) -> Table:
                 rows, done = done + 1 + np.arange(len(part)), done + len(part)
                 yield Batch({i: part[names[i]] for i in wanted}, rows, done / file.metadata.num_rows)
 
-    labels = [label(f.name, attributes(_texts(f.metadata)), [shared], (i, len(names))) for i, f in enumerate(schema)]
+    stated = [attributes(_texts(field.metadata)) for field in schema]
+    labels = [label(name, stated[i], [shared], (i, len(names))) for i, name in enumerate(names)]
     own = {key.removeprefix(METADATA_PREFIX): text for key, text in texts.items() if key.startswith(METADATA_PREFIX)}
     nested = [i for i, field in enumerate(schema) if not pa.types.is_primitive(field.type) and field.name != "status"]
-    return with_triples(Table(path, names, read, labels, metadata=own), nested)
+    return with_triples(Table(path, names, read, labels, metadata=own, remarks=remarks([shared, *stated])), nested)
 
 
 def _texts(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:
@@ -43,13 +44,4 @@ def _texts(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:
 def _shared_attributes(texts: dict[str, str]) -> dict[str, Any]:
     """The file's metadata, with the `attrs` of the pandas table that it came from."""
     found = {key: text for key, text in texts.items() if not key.lower().startswith(("arrow:", "pandas", "mptjax_"))}
-    found |= json.loads(texts.get("PANDAS_ATTRS", "{}"))
-    for key, value in list(found.items()):
-        if isinstance(value, str) and value.startswith("{") and "unit" in key.lower():
-            value = json.loads(value)
-        if isinstance(value, dict):  # such as units by column
-            del found[key]
-            found |= {f"{name} {key}": item for name, item in value.items()}
-        elif isinstance(value, list):
-            found[key] = [str(item) for item in value]
-    return attributes(found)
+    return attributes(found | json.loads(texts.get("PANDAS_ATTRS", "{}")))

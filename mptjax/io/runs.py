@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mptjax._core.errors import InputError
-from mptjax.io.clock import Clock, is_clock
+from mptjax.io.clock import Clock, is_clock, may_be_temperature
 from mptjax.io.columns import key
 from mptjax.io.labels import Label
 from mptjax.io.request import Request, several_runs
@@ -186,7 +186,10 @@ def _no_run(
     try:
         if largest is not None and math.prod(largest.shape) >= sum(column.frames for column in columns):
             if not _is_table(largest):
-                raise InputError(f"{tree.path}: {'/'.join(largest.place)} must have shape (frames, channels)")
+                raise InputError(
+                    f"{tree.path}: {'/'.join(largest.place)} must have shape (frames, channels); "
+                    "reshape it so that each sensor's x, y and z stand together"
+                )
             columns = tree.columns_of(largest, _lies_across(tree, largest, clocks, request))
         elif columns:
             frames = Counter(column.frames for column in columns).most_common(1)[0][0]
@@ -226,6 +229,8 @@ def _table(tree: Tree, run: Run, others: list[Run], columns: list[Column], reque
 
     clocks = sorted((c for c in everything if is_clock(c.label, request.time_column)), key=distance)
     waveform = _waveform(tree, wanted)
+    sure = [c for c in clocks if request.time_column or c.label.unit or not may_be_temperature(c.label)]
+    clocks = sure if sure or waveform else clocks
     # LabVIEW gives a step of 1 to a waveform that has no clock.
     if waveform and (not clocks or (distance(clocks[0]) and run.first.attributes["wfincrement"][0] != 1)):
         clocks.insert(0, waveform)

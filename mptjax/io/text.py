@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import itertools
 import re
 import threading
@@ -17,13 +18,13 @@ import pyarrow.csv
 from mptjax._core.errors import InputError
 from mptjax._runtime.threads import cores
 from mptjax.io import labview
-from mptjax.io.dialect import Dialect, is_comment, sniff, stated_units
+from mptjax.io.dialect import Dialect, first_lines, is_comment, sniff, stated_units
 from mptjax.io.labels import label
 from mptjax.io.limits import MAX_LINE_BYTES
 from mptjax.io.lines import Blocks
 from mptjax.io.plain_rows import plain_numbers, singly_spaced
 from mptjax.io.table import Batch, Table, Values, reading
-from mptjax.io.triples import with_triples
+from mptjax.io.triples import has_bare_cells, with_cells_quoted, with_triples
 
 BLOCK_BYTES = 1 << 21
 """A block and its numbers stay in the processor's cache."""
@@ -40,9 +41,25 @@ def open_text(path: Path, blocks: Blocks) -> Table:
     if head.startswith(labview.SIGNATURE):
         header = labview.read_header(path, head)
         return labview.timed(_table(path, blocks, header.dialect, header.attributes), header)
-    with reading(path, "text"):
-        dialect = sniff(path, head)
-    return with_triples(_table(path, blocks, dialect, stated_units(head, dialect.first)), dialect.triples)
+    if has_bare_cells(head[:SAMPLE_BYTES]):
+        head, blocks = with_cells_quoted(head), functools.partial(_quoted_blocks, blocks)
+    try:
+        with reading(path, "text"):
+            dialect = sniff(path, head)
+    except InputError:
+        if b"\0" not in head[:1000]:
+            raise
+        raise InputError(
+            f"{path}: it is not text, or is UTF-16 with no byte-order mark; "
+            "give it its format's extension, such as .h5, or save it as CSV in UTF-8"
+        ) from None
+    table = _table(path, blocks, dialect, stated_units(head, dialect.first))
+    table.remarks = list(first_lines(head, (dialect.header or dialect.first) - 1))
+    return with_triples(table, dialect.triples)
+
+
+def _quoted_blocks(blocks: Blocks, length: int) -> Iterator[tuple[bytes, float]]:
+    return ((with_cells_quoted(block), progress) for block, progress in blocks(length))
 
 
 def _table(path: Path, blocks: Blocks, dialect: Dialect, attributes: dict[str, Any]) -> Table:

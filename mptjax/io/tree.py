@@ -12,7 +12,19 @@ import numpy as np
 
 from mptjax._core.errors import InputError
 from mptjax.io import units
-from mptjax.io.labels import Attributes, Label, as_list, attribute, label, plain_key
+from mptjax.io.clock import is_clock, is_rising
+from mptjax.io.labels import (
+    ABOUT,
+    SCALE_KEYS,
+    Attributes,
+    Label,
+    as_list,
+    attribute,
+    attributes,
+    label,
+    plain_key,
+    remarks,
+)
 from mptjax.io.limits import MAX_COLUMNS, check_width
 from mptjax.io.table import BATCH_VALUES, METADATA_PREFIX, SAMPLE_ROWS, Batch, Table, Values, reading
 
@@ -20,6 +32,7 @@ Place = tuple[str, ...]
 """The names of the groups above something, and its own."""
 
 _LISTS_OF_NAMES = re.compile("name|label|col|chan|head|sensor|field|var")
+_LISTS_OF_COLUMNS = re.compile("(col|column|channel)?(names|labels)|cols|columns|channels|header")
 _FIELD_NAMES = ("b", "field", "mag", "data", "value", "values", "readings", "xyz", "counts", "raw")
 
 
@@ -81,7 +94,10 @@ class Tree:
             return
         if len(place) > 1 and plain_key(place[-2]) in ("unit", "units"):  # a struct of units, by column
             place = (*place[:-2], f"{place[-1]} unit")
-        self.groups.setdefault(place[:-1], {})[plain_key(place[-1])] = attribute(value)
+        stated = attributes({place[-1]: value})
+        self.groups.setdefault(place[:-1], {}).update(stated)
+        if len(place) > 1 and plain_key(place[-2]) in ABOUT:
+            self.groups[place[:-2]] = stated | self.groups.get(place[:-2], {})
 
     def add(self, place: Place, array: Any, attributes: Attributes | None = None, source: Source | None = None) -> None:
         """Keep an `array`. Records are a group of columns. A single value or a list of texts is an attribute too."""
@@ -93,7 +109,8 @@ class Tree:
                 shape = array.shape + array.dtype[field].shape
                 self.keep(Array((*place, field), shape, source._replace(field=field), {}))
             return
-        if array.size == 1 or (array.dtype.kind in "SUOT" and 0 < array.size <= MAX_COLUMNS):
+        is_list = array.dtype.kind in "SUOT" or plain_key(place[-1]) in SCALE_KEYS
+        if array.size == 1 or (is_list and 0 < array.size <= MAX_COLUMNS):
             self.state(place, array[()])
         if not place[-1].startswith(METADATA_PREFIX):
             self.keep(Array(place, array.shape, source, attributes))
@@ -159,6 +176,8 @@ class Tree:
         for level in (matrix.attributes, *self.above(matrix.place), *others):
             for key in sorted(level, key=lambda key: not _LISTS_OF_NAMES.search(key)):
                 names, listing = as_list(level[key]), _LISTS_OF_NAMES.search(key) is not None
+                if len(names) == 1 and _LISTS_OF_COLUMNS.fullmatch(key):
+                    names = names[0].split()
                 if "unit" in key or len(names) < 2 or len(set(names)) < len(names) or parts.issuperset(names[1:]):
                     continue
                 if not listing and not (isinstance(level[key], list) and len(names) == min(matrix.shape)):
@@ -167,10 +186,23 @@ class Tree:
                     width = matrix.shape[0] if across else math.prod(matrix.shape[1:])
                     if len(names) == width and (listing or not any(name[:1].isdigit() for name in names)):
                         return across, names
+                    if _LISTS_OF_COLUMNS.fullmatch(key) and (mended := self._with_clock(matrix, across, names, width)):
+                        return across, mended
                     if 3 * len(names) == width and re.search("sensor|name", key):
                         lists = (found for found in level.values() if isinstance(found, list))
                         axes = next((found for found in lists if sorted(found) == list("xyz")), "xyz")
                         return across, [f"{name} {axis}" for name in names for axis in axes]
+        return None
+
+    def _with_clock(self, matrix: Array, across: bool, names: list[str], width: int) -> list[str] | None:
+        """The `names`, if they are one too many or too few because only they or only the matrix have the time."""
+        channels = [name for name in names if not is_clock(Label(aliases=(name,)), None)]
+        if len(channels) == width == len(names) - 1:
+            return channels
+        if len(channels) == len(names) == width - 1 and len(matrix.shape) == 2:
+            table = self.table(self.columns_of(matrix, across), width)
+            first, last = (is_rising(table, column) for column in (0, width - 1))
+            return ["time", *names] if first else [*names, "time"] if last else None
         return None
 
     def table(self, columns: Sequence[Column], ordered: int) -> Table:
@@ -187,7 +219,11 @@ class Tree:
 
         names = ["/".join(column.place) if column.named else "" for column in columns]
         labels = [column.label for column in columns]
-        return Table(self.path, names, read, labels, ordered=ordered, metadata=self.metadata, notes=list(self.notes))
+        own = {id(column.attributes): column.attributes for column in columns}
+        said = remarks([*own.values(), *self.groups.values()])
+        return Table(
+            self.path, names, read, labels, ordered=ordered, metadata=self.metadata, notes=[*self.notes], remarks=said
+        )
 
 
 def is_vector(array: Array) -> bool:

@@ -15,10 +15,23 @@ _WRAPPING = r"np\.\w+\(|[()\[\]]"
 _CELL = r"^\s*(?P<x>[^\s,;]+)[\s,;]+(?P<y>[^\s,;]+)[\s,;]+(?P<z>[^\s,;]+)\s*$"
 _ITEM = r"(?:[-+−]?(?:[\d.][\d.,]{0,30}(?:e[-+]?\d+)?|inf)|nan|none)"
 _TRIPLE = re.compile(rf"\s*{_ITEM}[\s,;]+{_ITEM}[\s,;]+{_ITEM}\s*", re.IGNORECASE)
+_BARE_CELL = re.compile(rb"(?<![^,\s])[(\[] *+[-+.\w]++(?:[ ,]++[-+.\w]++){2} *+[)\]](?![^,\s])")
 
 
 def is_triple(cell: str) -> bool:
     return len(cell) < 200 and cell[:1] in ("(", "[") and _TRIPLE.fullmatch(re.sub(_WRAPPING, "", cell)) is not None
+
+
+def has_bare_cells(text: bytes) -> bool:
+    """Whether commas or spaces part both the cells and their (x, y, z), with no quotes, as `print` leaves them."""
+    rows = b"\n".join(text.rsplit(b"\n", 3)[-3:])  # the last lines, since a title may give a position
+    is_possible = (b"(" in rows or b"[" in rows) and not any(mark in rows for mark in b'";\t|#')
+    return is_possible and _BARE_CELL.search(rows) is not None
+
+
+def with_cells_quoted(text: bytes) -> bytes:
+    """The last cell may be cut short."""
+    return re.sub(rb"[(\[][-+\d. ,eE]{1,200}\Z", rb'"\g<0>"', _BARE_CELL.sub(rb'"\g<0>"', text))
 
 
 def with_triples(table: Table, candidates: Sequence[int]) -> Table:

@@ -22,6 +22,7 @@ _PREFIXES = {"milli": "m", "micro": "u", "nano": "n", "pico": "p", "centi": "c",
 _BRACKETED = re.compile(r"(.*?)\s*[\[(]([^\[\]()]*)[\])]")
 _SLASHED = re.compile(r"(.*?)\s*/\s*([^/]*)")
 _SUFFIXED = re.compile(r"(.*\S)[_ ]+([^_ ]+)")
+_MENTION = re.compile(r"(?<![^\W\d])(?:[mnpuµμ]T|mG|(?i:(?:milli|micro|nano|pico)?(?:tesla|gauss)))(?![^\W_])")
 _MULTIPLE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(\D.*)")
 
 
@@ -57,9 +58,20 @@ def multiple(unit: str) -> tuple[float, str]:
     return (float(match[1]), match[2]) if match and 0 < float(match[1]) < 1e30 else (1.0, unit)
 
 
+def mentioned(text: str) -> set[str | None]:
+    """The keys of `FIELD` that a free text names. A lone T or G could be anything."""
+    return {spelled(word, FIELD) for word in _MENTION.findall(text[:10_000])}
+
+
+def since(unit: str) -> tuple[str, str]:
+    """`hours since 2024-03-01` as its unit and its date, which is empty for a plain unit."""
+    step, *date = re.split(" since ", unit, maxsplit=1, flags=re.IGNORECASE)
+    return step, "".join(date)
+
+
 def kind(unit: str) -> str:
     """Whether `unit` is for a "time" or a "length". Any other is for the "field", and is refused there if unknown."""
-    bare = multiple(unit.partition(" since ")[0])[1]
+    bare = multiple(since(unit)[0])[1]
     return "time" if spelled(bare, TIME) else "length" if spelled(bare, LENGTH) else "field"
 
 
