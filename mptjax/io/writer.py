@@ -37,8 +37,9 @@ def _arrow(columns: Columns) -> pa.Table:
 def _with_status_text(columns: Columns, kind: str) -> Columns:
     if "status" not in columns:
         return columns
-    bits, which = np.unique(columns["status"], return_inverse=True)
-    return columns | {"status": np.array([STATUS_NAMES[b] for b in bits], kind)[which]}
+    is_used = np.bincount(columns["status"], minlength=1) > 0
+    names = np.array([name if used else "" for name, used in zip(STATUS_NAMES, is_used, strict=False)], kind)
+    return columns | {"status": names[columns["status"]]}
 
 
 def _text(separator: str) -> Writer:
@@ -99,7 +100,9 @@ def _parquet(path: Path, metadata: Metadata) -> Iterator[Write]:
 def _npz(path: Path, metadata: Metadata) -> Iterator[Write]:
     parts: list[Columns] = []
     yield lambda columns: parts.append({name: np.array(values) for name, values in columns.items()})
-    whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    whole = parts[0]
+    for name in whole if len(parts) > 1 else ():  # each column's parts are freed as it is joined
+        whole[name] = np.concatenate([whole[name], *(part.pop(name) for part in parts[1:])])
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **_with_status_text(whole, "U"), **metadata())
 
@@ -108,13 +111,15 @@ def _npz(path: Path, metadata: Metadata) -> Iterator[Write]:
 def _hdf5(path: Path, metadata: Metadata) -> Iterator[Write]:
     import h5py
 
-    with h5py.File(path, "w", track_order=True, locking=False) as file:  # `atomically` holds the lock
+    # `atomically` holds the lock. Each chunk is written once, so a cache of them would only take memory.
+    with h5py.File(path, "w", track_order=True, locking=False, rdcc_nbytes=0) as file:
+        stored: dict[str, Any] = {}
 
         def write(columns: Columns) -> None:
             for name, values in _with_status_text(columns, f"S{len(STATUS_NAMES[-1])}").items():
-                if name not in file:
+                if name not in stored:
                     rest, packing = values.shape[1:], "gzip" if name == "status" else None
-                    file.create_dataset(
+                    stored[name] = file.create_dataset(
                         name,
                         (0, *rest),
                         values.dtype,
@@ -122,8 +127,10 @@ def _hdf5(path: Path, metadata: Metadata) -> Iterator[Write]:
                         chunks=(4096, *rest),
                         compression=packing,
                     )
-                file[name].resize(len(file[name]) + len(values), 0)
-                file[name][-len(values) :] = values
+                stored[name].resize(len(stored[name]) + len(values), 0)
+                # What is never written reads as zero and takes no room, as a background that was not fitted does.
+                if not name.startswith("background_") or values.any():
+                    stored[name][-len(values) :] = values
 
         yield write
         file.attrs.update(metadata())
