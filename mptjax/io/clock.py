@@ -129,7 +129,8 @@ class Clock:
 
     def _past_midnight(self, seconds: np.ndarray) -> np.ndarray:
         """Plain numbers that fall from the last minute of a day to the first are times of day."""
-        if not len(known := seconds[(is_known := np.isfinite(seconds))]):
+        is_early = self.latest is None and not (seconds >= _DAY - 60).any()
+        if is_early or not len(known := seconds[(is_known := np.isfinite(seconds))]):
             return seconds
         before, self.latest = np.concatenate([[self.latest or 0.0], known[:-1]]), known[-1]
         turns = self.days + np.cumsum((abs(before - (_DAY - 30)) <= 30) & (abs(known - 30) <= 30))

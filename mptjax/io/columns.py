@@ -30,17 +30,22 @@ def name_keys(name: str) -> frozenset[str]:
 
 def index_names(table: Table) -> Index:
     """The columns under each of their `name_keys`."""
+    return dict(_index(tuple(label.aliases or (name,) for name, label in zip(table.names, table.labels, strict=True))))
+
+
+@functools.lru_cache(8)
+def _index(columns: tuple[tuple[str, ...], ...]) -> Index:
     index = defaultdict(list)
-    for column, (name, label) in enumerate(zip(table.names, table.labels, strict=True)):
-        for spelling in frozenset().union(*map(name_keys, label.aliases or (name,))):
+    for column, aliases in enumerate(columns):
+        for spelling in frozenset().union(*map(name_keys, aliases)):
             index[spelling].append(column)
     return dict(index)
 
 
 def find(table: Table, index: Index, spellings: Iterable[str], what: str) -> int | None:
     """The one column with any of these spellings."""
-    columns = sorted({column for spelling in spellings for column in index.get(key(spelling), ())})
-    if len(columns) > 1:
+    columns = [column for spelling in spellings for column in index.get(key(spelling), ())]
+    if len(columns) > 1 and len(columns := sorted(set(columns))) > 1:
         first, second = columns[:2]
         raise InputError(
             f"{table.place(second)}: {what} is given twice, here and in column {first + 1} ({table.names[first]}); "
@@ -66,13 +71,15 @@ def pick(table: Table, index: Index, given: str | int, what: str) -> int | None:
     return number - 1
 
 
-def sensor_spellings(name: str) -> list[str]:
+@functools.lru_cache(1 << 12)
+def sensor_spellings(name: str) -> tuple[str, ...]:
     """What a file may call a sensor: s1 may be 1, sensor 1, mag1 or B1."""
     number = re.fullmatch(r"\D*(\d+)", name)
-    return [name] + ([prefix + number[1] for prefix in ("", "s", "sensor", "mag", "b")] if number else [])
+    return name, *([prefix + number[1] for prefix in ("", "s", "sensor", "mag", "b")] if number else [])
 
 
-def _channel_spellings(sensors: Sequence[str], axis: str) -> list[str]:
+@functools.lru_cache(1 << 14)
+def _channel_spellings(sensors: tuple[str, ...], axis: str) -> list[str]:
     return [pattern(sensor, axis) for sensor in sensors for pattern in _PATTERNS]
 
 
@@ -85,7 +92,7 @@ def channel_columns(table: Table, rig: Rig) -> list[int]:
             columns += [pick(table, index, given, f"sensor {name}") for given in mapping[name]]
             continue
         # The sensor's own name comes first, so that sensors a1 and b1 do not both answer to Bx1.
-        for spellings in ([name], sensor_spellings(name)):
+        for spellings in ((name,), sensor_spellings(name)):
             found = [find(table, index, _channel_spellings(spellings, a), f"channel {name}_{a}") for a in "xyz"]
             if any(column is not None for column in found):
                 break
@@ -168,7 +175,7 @@ def _is_whole_name(name: str, rig: Rig) -> bool:
 def _known_names(sensors: tuple[str, ...], mapping: tuple[tuple[str, tuple[str | int, ...]], ...]) -> set[str]:
     bare = [spelling for sensor in sensors for spelling in sensor_spellings(sensor)]
     given = [name for _, names in mapping for name in names if isinstance(name, str)]
-    return set(map(key, bare + given + [name for axis in "xyz" for name in _channel_spellings(bare, axis)]))
+    return set(map(key, bare + given + [name for axis in "xyz" for name in _channel_spellings(tuple(bare), axis)]))
 
 
 def _field_size(stated: str, known: dict[str, float], place: str) -> float:

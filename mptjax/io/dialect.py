@@ -19,9 +19,10 @@ from mptjax.io.units import is_unit
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL = r"\n[-+−]?\d*[{}]\d+([eE][-+]?\d+)?\n"
-_FIVE_NUMBERS = re.compile(r"(\D*+\d++){5}")
+_FIVE_NUMBERS = re.compile(r"(?:\D*+\d++){5}")
 _PLAIN = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
-_PLAIN_ROW = re.compile(r"(?:-?\d[\d.,]*+(?:e[-+]?\d++)?+(?:\n(?!$)|$))++")
+_PLAIN_ROW = re.compile(r"-?[0-9][0-9.,]*+(?:(?:e[-+]?[0-9]++)?+\n-?[0-9][0-9.,]*+)*+(?:e[-+]?[0-9]++)?+")
+_PLAIN_LINE = re.compile(r"-?[0-9][0-9.]*+(?:,-?[0-9][0-9.]*+){2,}+\r?")
 _STATED_UNIT = re.compile(r"[\W_]*((?:field|time)?[ _]?units?)\W*?[:=,;\t]\s*(.*)", re.IGNORECASE)
 _LINES, _NUMERIC_LINES = 300, 24
 """How far into a file to look: past any likely title, but no further than enough rows of numbers."""
@@ -51,7 +52,8 @@ def split(line: str, separator: str) -> list[str]:
     """The trimmed cells of a line."""
     line = " ".join(line.split()) if separator == " " else line
     if '"' not in line:
-        return [cell.strip() for cell in line.split(separator)]
+        cells = line.split(separator)
+        return cells if line.isprintable() and " " not in line else [cell.strip() for cell in cells]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
@@ -73,12 +75,19 @@ def _is_data(cells: list[str]) -> bool:
     return numbers >= 1 and numbers + gaps >= max(3, 0.5 * len(cells)) and (numbers > 1 or numbers + gaps == len(cells))
 
 
+def _row(line: str, separator: str) -> tuple[list[str], bool]:
+    """A line's cells, and whether they are data. Most lines are plain numbers, which one match shows."""
+    if separator == "," and _PLAIN_LINE.fullmatch(line):
+        return line.removesuffix("\r").split(","), True
+    return (cells := split(line, separator)), _is_data(cells)
+
+
 def _separator(lines: list[str]) -> str:
     needed = max(1, 0.3 * sum(line[:1].isdigit() for line in lines))
     # In this order, because a comma may be a decimal mark and a space may follow any of the others.
     for separator in "\t;|, ":
-        rows = (split(line, separator) for line in lines if separator == " " or separator in line)
-        if any(found >= needed for found in itertools.accumulate(len(row) >= 3 and _is_data(row) for row in rows)):
+        rows = (_row(line, separator) for line in lines if separator == " " or separator in line)
+        if any(found >= needed for found in itertools.accumulate(len(row) >= 3 and is_data for row, is_data in rows)):
             if separator == "," and all(re.search(r"\d\s+[-+]?\d+,\d+\s+[-+]?\d", line) for line in lines[-2:]):
                 continue
             return separator
@@ -110,15 +119,15 @@ def sniff(path: Path, head: bytes) -> Dialect:
             numeric += _FIVE_NUMBERS.match(line) is not None
         if len(content) == _LINES or numeric == _NUMERIC_LINES:
             break
-    if any(sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
+    if any(len(line) > MAX_COLUMNS and sum(map(line.count, ",;\t|")) > 2 * MAX_COLUMNS for _, line in content[:3]):
         raise InputError(f"{path}: it has more columns than the limit of {MAX_COLUMNS:,}")
     if not (separator := _separator([line for _, line in content])):
         raise InputError(
             f"{path}: found no rows of numbers in its first {_LINES} lines, "
             f"which begin {next((line.strip()[:60] for _, line in content), '')!r}; a row needs three or more numbers"
         )
-    rows = [(n, split(line, separator)) for n, line in content]
-    data = [(n, cells) for n, cells in rows if _is_data(cells)]
+    rows = [(n, *_row(line, separator)) for n, line in content]
+    data = [(n, cells) for n, cells, is_data in rows if is_data]
     widths = Counter(len(cells) for _, cells in data)
     width = max(widths, key=lambda size: (widths[size], size))
     first = next(n for n, cells in data if len(cells) >= width - 1)
@@ -129,12 +138,13 @@ def sniff(path: Path, head: bytes) -> Dialect:
         raise InputError(
             f"{path}, row {n}: {cell!r} has a comma where other numbers have a point; use one decimal mark"
         )
-    filled = max(next(i for i in range(width, 0, -1) if row[i - 1]) for _, row in data if len(row) == width)
+    full = [row for _, row in data if len(row) == width]
+    filled = next(i for i in range(width, 0, -1) if any(row[i - 1] for row in full))
     header, names = _header(lines[: first - 1], separator, filled, width)
     if header is not None:
         # Rows between the header and the first full one are frames too, however few numbers they hold.
-        first = min([first] + [n for n, row in rows if header < n < first and _count_numbers(row)])
-    full = [row for _, row in data if len(row) == width]
+        first = min([first] + [n for n, row, _ in rows if header < n < first and _count_numbers(row)])
+    bracketed = full[:3] if "(" in cells or "[" in cells else []
     return Dialect(
         separator,
         "." if points or (separator == "," and not commas) else ",",
@@ -142,7 +152,7 @@ def sniff(path: Path, head: bytes) -> Dialect:
         header,
         first,
         numeric=tuple(i for i, cell in enumerate(full[0]) if _PLAIN.fullmatch(cell)),
-        triples=tuple(sorted({i for row in full[:3] for i, cell in enumerate(row) if is_triple(cell)})),
+        triples=tuple(sorted({i for row in bracketed for i, cell in enumerate(row) if is_triple(cell)})),
     )
 
 

@@ -26,8 +26,9 @@ def plain_numbers(block: bytes, dialect: Dialect, wanted: Sequence[int]) -> np.n
     if np.count_nonzero(is_end) != lines * width:
         return None
     # With no empty cell, two bytes hold one end at most, and there are half as many pairs to search.
-    pairs = np.flatnonzero(is_end.view(np.uint16) != 0)
-    ends = 2 * pairs.astype(np.int32) + (is_end.view("<u2").take(pairs, mode="wrap") > 1)
+    ends = np.flatnonzero(is_end.view(np.uint16) != 0)
+    ends <<= 1
+    ends += is_end[1:].take(ends, mode="clip")
     if len(ends) != lines * width or (text[(line_ends := ends[width - 1 :: width])] != ord("\n")).any():
         return None
     # Cells and separators alternate as the items of one array over the block, and only wanted cells are not null.

@@ -145,7 +145,7 @@ class RecordingReader:
         labels = [self.table.labels[column] for column in self.columns]
         with np.errstate(over="ignore", invalid="ignore"):
             if batch.matrix is not None and not any(label.packing or label.field_packing for label in labels):
-                factors = self.factors if np.ptp(self.factors) else self.factors[0]
+                factors = self.factors if (self.factors != self.factors[0]).any() else self.factors[0]
                 np.multiply(batch.matrix, factors, out=readings, dtype=float, casting="unsafe")
             else:
                 pairs = zip(self.columns, labels, strict=True)

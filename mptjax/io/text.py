@@ -114,17 +114,7 @@ def _clean_parser(
     dialect: Dialect, numbers: Sequence[int], others: Sequence[int], numeric: Sequence[int]
 ) -> Callable[[bytes], tuple[int, _Parsed | None]]:
     """Gives a block's count of lines and, if each is a plain row, its columns. Some `others` are `numeric` too."""
-    types = {str(i): pa.float64() for i in numbers}
-    types |= {str(i): pa.float64() if i in numeric else pa.string() for i in others if i not in numbers}
-    names = [str(i) for i in range(len(dialect.names))]
-    options = (
-        pyarrow.csv.ReadOptions(column_names=names, block_size=4 * (BLOCK_BYTES + MAX_LINE_BYTES), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=dialect.separator),
-        pyarrow.csv.ConvertOptions(
-            column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
-        ),
-    )
-
+    options = functools.cache(lambda: _csv_options(dialect, numbers, others, numeric))
     is_run = list(numbers) == list(range(start := min(numbers, default=0), start + len(numbers)))
     picked, not_plain = slice(start, start + len(numbers)) if is_run else list(numbers), threading.Event()
     if not numbers or set(others) - set(numeric):
@@ -141,7 +131,7 @@ def _clean_parser(
             not_plain.set()  # its other blocks are likely the same
         lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         try:
-            (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options).combine_chunks().to_batches()
+            (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options()).combine_chunks().to_batches()
         except ValueError:  # pyarrow's, or no rows
             return lines, None
         if len(parsed) != lines:
@@ -156,6 +146,21 @@ def _clean_parser(
         return lines, (columns | dict(zip(numbers, matrix.T, strict=True)), matrix)
 
     return parse
+
+
+def _csv_options(
+    dialect: Dialect, numbers: Sequence[int], others: Sequence[int], numeric: Sequence[int]
+) -> tuple[Any, ...]:
+    types = {str(i): pa.float64() for i in numbers}
+    types |= {str(i): pa.float64() if i in numeric else pa.string() for i in others if i not in numbers}
+    names = [str(i) for i in range(len(dialect.names))]
+    return (
+        pyarrow.csv.ReadOptions(column_names=names, block_size=4 * (BLOCK_BYTES + MAX_LINE_BYTES), use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=dialect.separator),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
+        ),
+    )
 
 
 def _bare_rows(dialect: Dialect, columns: Sequence[int]) -> list[bytes]:
