@@ -52,7 +52,7 @@ def is_rising(table: Table, column: int) -> bool:
         steps = np.diff(table.numbers(sample, column))
     except InputError:
         return True  # reading it as a clock says what is wrong
-    return not len(steps) or np.sum(steps > 0) > 4 * np.sum(steps < 0)
+    return not len(steps) or bool(np.sum(steps > 0) > 4 * np.sum(steps < 0))
 
 
 class Clock:

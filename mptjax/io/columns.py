@@ -153,7 +153,7 @@ def field_factors(table: Table, rig: Rig, columns: Sequence[int]) -> list[float]
 
 def _note_other_unit(table: Table, assumed: str) -> None:
     """Free text may speak of a range or a noise level, so a unit in it is not taken for the readings'."""
-    mentions = {text: found for text in table.remarks if (found := units.mentioned(text))}
+    mentions = {text: found for text in table.remarks() if (found := units.mentioned(text))}
     if mentions and not any(assumed in found for found in mentions.values()):
         table.note(
             f"{table.path}: it says {next(iter(mentions)).strip()[:80]!r}, but states no unit for the readings, which "

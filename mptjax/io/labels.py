@@ -16,11 +16,14 @@ Attributes = Mapping[str, Any]
 Packing = tuple[tuple[str, Any], ...]
 
 _UNIT_KEYS = ("unit", "units", "unitstring", "niunitdescription")
-_FIELD_WORDS = ("field", "b", "mag", "magnetic", "magneticfield", "physical", "engineering", "data", "signal", "value")
-_KIND_KEYS = {
-    kind: [key for word in words for key in (f"{word}unit", f"{word}units")]
-    for kind, words in (("field", _FIELD_WORDS), ("time", ("time", "t", "timestamp")), ("length", ("length",)))
+_FIELD_WORDS = ("b", "mag", "magnetic", "magneticfield", "physical", "engineering", "data", "signal", "value")
+_LOOSE_KEYS = {
+    key: kind
+    for kind, words in (("field", _FIELD_WORDS), ("time", ("t", "timestamp")))
+    for word in words
+    for key in (f"{word}unit", f"{word}units")
 }
+"""Keys that count only with a unit of their kind, since `T_unit` may be a temperature's."""
 _NO_UNIT = ("", "-", "1", "none", "n/a")
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 SCALE_KEYS = ("scalefactor", "addoffset")
@@ -104,8 +107,12 @@ def label(name: str, own: Attributes, above: Sequence[Attributes], place: tuple[
     unit = _first([own], _UNIT_KEYS, None) or _first(above, by_name, place)
     shared: dict[str, Any] = {}
     for level in (own, *above):
-        for kind, keys in _KIND_KEYS.items():
-            if stated := _first([level], keys, place):
+        for kind in ("field", "time", "length"):
+            if stated := _first([level], (f"{kind}unit", f"{kind}units"), place):
+                shared.setdefault(f"{kind}_unit", stated)
+        for key in sorted(_LOOSE_KEYS.keys() & level.keys()):
+            stated, kind = _first([level], [key], place), _LOOSE_KEYS[key]
+            if stated and units.kind(stated) == kind and (kind == "time" or units.is_unit(units.multiple(stated)[1])):
                 shared.setdefault(f"{kind}_unit", stated)
         if level is not own and (stated := _first([level], _UNIT_KEYS, place)):
             shared.setdefault(f"{units.kind(stated)}_unit", stated)

@@ -23,10 +23,11 @@ _OWN_KEYS = re.compile(
 
 def add_frame(tree: Tree, place: Place, group: Any, stated: dict[str, Any]) -> None:
     """Add the table's columns in their order, then its index, and the `stated` attributes that are not pandas' own."""
-    for key, value in stated.items():
-        if not _OWN_KEYS.fullmatch(key):
-            tree.state((*place, key), _unpickled(value))
     columns, order, index = _table(group) if "table" in group else _fixed(group)
+    for key in (key for key in stated if not _OWN_KEYS.fullmatch(key)):
+        if isinstance(value := _unpickled(stated[key]), list) and len(value) == len(order) and "unit" in key.lower():
+            value = [unit for name, unit in zip(order, value, strict=True) if name in columns] + [""] * len(index)
+        tree.state((*place, key), value)
     sources = {source for _, source, _ in columns.values()}
     if order == [str(i) for i in range(len(columns))] and len(sources) == 1:  # made from a matrix, and never named
         tree.keep(Array((*place, "values"), (columns["0"][0][0], len(order)), sources.pop(), {}))

@@ -9,15 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mptjax.io import limits
 from mptjax.io.labels import attributes, label, remarks
-from mptjax.io.limits import check_width
 from mptjax.io.table import BATCH_VALUES, METADATA_PREFIX, SAMPLE_ROWS, Batch, Table, reading
 from mptjax.io.triples import with_triples
 
 
 def open_parquet(path: Path) -> Table:
     with reading(path, "Parquet"), pq.ParquetFile(path) as file:
-        check_width(path, file.metadata.num_columns)
+        limits.check_width(path, file.metadata.num_columns)
+        size = 4 * file.metadata.num_rows * file.metadata.num_columns
+        limit = max(limits.MAX_UNPACKED_BYTES, limits.MAX_RATIO * path.stat().st_size)
+        limits.check_unpacked(path, size, limit, "Save it in several files")
         schema, texts = file.schema_arrow, _texts(file.metadata.metadata)
         shared = _shared_attributes(texts)
     names = schema.names
@@ -34,7 +37,9 @@ def open_parquet(path: Path) -> Table:
     labels = [label(name, stated[i], [shared], (i, len(names))) for i, name in enumerate(names)]
     own = {key.removeprefix(METADATA_PREFIX): text for key, text in texts.items() if key.startswith(METADATA_PREFIX)}
     nested = [i for i, field in enumerate(schema) if not pa.types.is_primitive(field.type) and field.name != "status"]
-    return with_triples(Table(path, names, read, labels, metadata=own, remarks=remarks([shared, *stated])), nested)
+    return with_triples(
+        Table(path, names, read, labels, metadata=own, remarks=lambda: remarks([shared, *stated])), nested
+    )
 
 
 def _texts(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:

@@ -28,6 +28,7 @@ MAX_BYTES = 4_000_000
 _KEYS = [key for table in schema.Table.__subclasses__() for key in table.__struct_fields__ if key != "name"]
 _SETTING = re.compile(r"""(?P<key>[\w.]+)(?:\]+|[\s:-]*(?P<value>["'].*|(?<=[\s:])\S+))""")
 """A key and one value with no equals sign, or a table's name that has lost its opening bracket."""
+_BACKGROUND = re.compile(r"(?P<key>\w+)\W+(?:is\W+)?(?P<value>auto|none|constant|drifting)\W*", re.IGNORECASE)
 
 
 def load_rig(path: PathLike) -> Rig:
@@ -59,8 +60,11 @@ def _without_title(text: str) -> str:
         return text
     for number, line in enumerate(title[0].split("\n"), 1):
         setting = _SETTING.fullmatch(line.partition("#")[0].strip()[:200])
+        setting = setting or _BACKGROUND.fullmatch(line.partition("#")[0].strip()[:200])
         if setting and (keys := difflib.get_close_matches(setting["key"].lower().partition(".")[0], _KEYS, 1, 0.8)):
-            example = f"[{keys[0]}]" if setting["value"] is None else f"{setting['key']} = {setting['value']}"
+            key, value = setting["key"] if "." in setting["key"] else keys[0], setting["value"] or ""
+            value = f'"{value}"' if value[:1].isalpha() and value not in ("true", "false") else value
+            example = f"{key} = {value}" if value else f"[{keys[0]}]"
             raise InputError(f"line {number}: expected {example}, found {line.strip()[:60]!r}; a title begins with #")
     return "\n" * title[0].count("\n") + text[title.end() :]
 

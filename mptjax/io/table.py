@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -43,7 +43,7 @@ class Table:
     `names` are empty strings where the file gives none, and `labels` hold what else it says of each column.
     `ordered` is how many columns have a place in the file, and so can be picked by number; `None` is all.
     `timed` is set to the columns that give the time, and `notes` gathers what the user should know about how the
-    file was read. `remarks` are the file's free text, such as a title or a description.
+    file was read. `remarks` gives the file's free text, such as a title or a description.
     """
 
     path: Path
@@ -56,7 +56,7 @@ class Table:
     timed: list[int] = dataclasses.field(default_factory=list)
     metadata: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
-    remarks: Sequence[str] = ()
+    remarks: Callable[[], Iterable[str]] = tuple
 
     def __post_init__(self) -> None:
         check_width(self.path, len(self.names))

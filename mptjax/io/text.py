@@ -54,7 +54,7 @@ def open_text(path: Path, blocks: Blocks) -> Table:
             "give it its format's extension, such as .h5, or save it as CSV in UTF-8"
         ) from None
     table = _table(path, blocks, dialect, stated_units(head, dialect.first))
-    table.remarks = list(first_lines(head, (dialect.header or dialect.first) - 1))
+    table.remarks = lambda: first_lines(head, (dialect.header or dialect.first) - 1)
     return with_triples(table, dialect.triples)
 
 

@@ -53,6 +53,9 @@ def load_track(path: PathLike, *, rig: Rig | None = None, rate: float | None = N
             for batch, part in _parts(table, fields, others)
         ),
     )
+    for column in fields["position"]:
+        if table.labels[column].field_packing:  # it may be for readings that the file also holds
+            table.note(f"{path}: its scale_factor or fill value is not stated on the position, and is not applied")
     _to_si(table, whole, fields, None)
     warn_of(table)
     with about(path):
@@ -134,7 +137,8 @@ def _to_si(table: Table, whole: dict[str, Any], fields: dict[str, list[int]], le
         unit = table.unit(column, whole_name=length_unit is not None) or table.labels[column].length_unit or length_unit
         if unit is None:
             raise InputError(f"{table.place(column)}: the position names no unit; write x_m or x [mm]")
-        whole["position"][:, axis] *= units.factor(unit, units.LENGTH, table.place(column))
+        count, unit = units.multiple(unit)
+        whole["position"][:, axis] *= count * units.factor(unit, units.LENGTH, table.place(column))
     for axis, column in enumerate(fields.get("moment", ())):
         if (unit := table.unit(column)) not in (None, "-", "1"):
             whole["moment"][:, axis] *= units.factor(unit, units.MOMENT, table.place(column))

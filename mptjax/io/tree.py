@@ -97,7 +97,8 @@ class Tree:
         stated = attributes({place[-1]: value})
         self.groups.setdefault(place[:-1], {}).update(stated)
         if len(place) > 1 and plain_key(place[-2]) in ABOUT:
-            self.groups[place[:-2]] = stated | self.groups.get(place[:-2], {})
+            for key, item in stated.items():
+                self.groups.setdefault(place[:-2], {}).setdefault(key, item)
 
     def add(self, place: Place, array: Any, attributes: Attributes | None = None, source: Source | None = None) -> None:
         """Keep an `array`. Records are a group of columns. A single value or a list of texts is an attribute too."""
@@ -154,7 +155,8 @@ class Tree:
         # What is said of the whole matrix is for its readings, and not for a time column among them.
         stated = (level[name] for level in above for name in (f"{key}unit", f"{key}units") if name in level)
         unit = next(stated, units.split_unit(place[-1])[1])
-        levels = [({} if unit is None else {"fieldunit": unit}) | dict(matrix.attributes), *above]
+        kinds = () if unit is None else ("field", "length") if units.kind(str(unit)) == "length" else ("field",)
+        levels = [{f"{kind}unit": unit for kind in kinds} | dict(matrix.attributes), *above]
         group = place[:-1], units.split_unit(place[-1])[0]
         columns = []
         for i, name in enumerate(names or [""] * width):
@@ -162,6 +164,10 @@ class Tree:
             if name and plain_key(group[1]) in _FIELD_NAMES:  # s1/B holds s1's x, y and z
                 aliases += _aliases((*group[0], name))[1:]
             found = label(name, {}, levels, (i, width))._replace(aliases=aliases)
+            if names == "xyz" and (packing := label(name, {}, levels[:1], (i, width)).field_packing):
+                # A vector's own scale holds whether it is a field or a position.
+                rest = tuple(item for item in found.field_packing if item[0] not in dict(packing))
+                found = found._replace(packing=packing, field_packing=rest)
             own = (*place, name) if name else place
             if key == "readings":  # the documented layout is in SI
                 found = found._replace(field_unit=found.field_unit or "T")
@@ -217,10 +223,11 @@ class Tree:
                     values, matrix = _values(file, columns, numbers, others, rows)
                     yield Batch(values, np.arange(rows.start + 1, rows.stop + 1), rows.stop / frames, matrix)
 
+        def said() -> list[str]:
+            return remarks([*(column.attributes for column in columns), *self.groups.values()])
+
         names = ["/".join(column.place) if column.named else "" for column in columns]
         labels = [column.label for column in columns]
-        own = {id(column.attributes): column.attributes for column in columns}
-        said = remarks([*own.values(), *self.groups.values()])
         return Table(
             self.path, names, read, labels, ordered=ordered, metadata=self.metadata, notes=[*self.notes], remarks=said
         )
