@@ -29,6 +29,8 @@ _KEYS = [key for table in schema.Table.__subclasses__() for key in table.__struc
 _SETTING = re.compile(r"""(?P<key>[\w.]+)(?:\]+|[\s:-]*(?P<value>["'].*|(?<=[\s:])\S+))""")
 """A key and one value with no equals sign, or a table's name that has lost its opening bracket."""
 _BACKGROUND = re.compile(r"(?P<key>\w+)\W+(?:is\W+)?(?P<value>auto|none|constant|drifting)\W*", re.IGNORECASE)
+_KEY_AND_COLON = re.compile(rf"(?P<key>{'|'.join(_KEYS)}) *: *(?P<value>.+)")
+"""A key exactly as the file spells it. A title, such as `Magnet: N52 sphere`, has a capital."""
 
 
 def load_rig(path: PathLike) -> Rig:
@@ -59,8 +61,8 @@ def _without_title(text: str) -> str:
     if title is None:
         return text
     for number, line in enumerate(title[0].split("\n"), 1):
-        setting = _SETTING.fullmatch(line.partition("#")[0].strip()[:200])
-        setting = setting or _BACKGROUND.fullmatch(line.partition("#")[0].strip()[:200])
+        words = line.partition("#")[0].strip()[:200]
+        setting = _SETTING.fullmatch(words) or _BACKGROUND.fullmatch(words) or _KEY_AND_COLON.fullmatch(words)
         if setting and (keys := difflib.get_close_matches(setting["key"].lower().partition(".")[0], _KEYS, 1, 0.8)):
             key, value = setting["key"] if "." in setting["key"] else keys[0], setting["value"] or ""
             value = f'"{value}"' if value[:1].isalpha() and value not in ("true", "false") else value

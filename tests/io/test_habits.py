@@ -180,3 +180,12 @@ def test_a_mistyped_background_is_answered_with_a_line_that_loads(tmp_path, line
     (path := tmp_path / "rig.toml").write_text(f'{line}\nlength_unit = "mm"\n')
     with pytest.raises(mpt.InputError, match='line 1: expected background = "none"'):
         mpt.load_rig(path)
+
+
+def test_a_key_and_a_colon_is_no_title(tmp_path):
+    body = '\nlength_unit = "mm"\nfield_unit = "uT"\n[[sensor]]\nposition = [0, 0, 0]\n'
+    (path := tmp_path / "rig.toml").write_text("Magnet: N52 sphere" + body)
+    assert mpt.load_rig(path).sensors == 1
+    path.write_text("moment: 0.05 Am2" + body)
+    with pytest.raises(mpt.InputError, match="line 1: expected moment = "):
+        mpt.load_rig(path)
