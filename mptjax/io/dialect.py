@@ -18,6 +18,7 @@ from mptjax.io.units import is_unit
 
 _COMMENTS = ("#", "%", "//")
 _NUMBER = re.compile(r"[-+−]?(\d[\d:/T .,+-]*Z?|[.,]\d+|inf)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER_START = re.compile(r"\n[-+−\d.,iI(\[]")
 _DECIMAL = r"\n[-+−]?\d*[{}]\d+([eE][-+]?\d+)?\n"
 _FIVE_NUMBERS = re.compile(r"(?:\D*+\d++){5}")
 _PLAIN = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
@@ -64,14 +65,16 @@ def is_comment(text: str) -> bool:
 
 
 def _count_numbers(cells: list[str]) -> int:
-    if _PLAIN_ROW.fullmatch("\n".join(cells)):  # one match is quicker than one for each cell
+    if _PLAIN_ROW.fullmatch(joined := "\n".join(cells)):  # one match is quicker than one for each cell
         return len(cells)
+    if not _NUMBER_START.search("\n" + joined):  # as in a header
+        return 0
     return sum(1 for cell in cells if (len(cell) < 50 and _NUMBER.fullmatch(cell)) or is_triple(cell))
 
 
 def _is_data(cells: list[str]) -> bool:
     numbers = _count_numbers(cells)
-    gaps = 0 if numbers == len(cells) else sum(cell.lower() in MISSING for cell in cells)
+    gaps = 0 if numbers in (0, len(cells)) else sum(cell.lower() in MISSING for cell in cells)
     return numbers >= 1 and numbers + gaps >= max(3, 0.5 * len(cells)) and (numbers > 1 or numbers + gaps == len(cells))
 
 
@@ -114,7 +117,7 @@ def sniff(path: Path, head: bytes) -> Dialect:
     lines, content, numeric = [], [], 0
     for number, line in enumerate(first_lines(head), 1):
         lines.append(line)
-        if line.strip() and not is_comment(line):
+        if line[:1].isdigit() or (line.strip() and not is_comment(line)):
             content.append((number, line))
             numeric += _FIVE_NUMBERS.match(line) is not None
         if len(content) == _LINES or numeric == _NUMERIC_LINES:

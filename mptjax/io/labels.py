@@ -51,6 +51,9 @@ class Label(NamedTuple):
     number: int | None = None
 
 
+_UNLABELLED = Label()
+
+
 @functools.lru_cache(1 << 14)
 def plain_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
@@ -101,7 +104,7 @@ def label(name: str, own: Attributes, above: Sequence[Attributes], place: tuple[
     `place` is its index and the count of columns, where what holds it has an order and so may list a unit for each.
     """
     if not own and not any(above):
-        return Label()
+        return _UNLABELLED
     name = plain_key(name)
     by_name = [pattern.format(name) for pattern in ("{}unit", "{}units", "unit{}", "units{}") if name]
     unit = _first([own], _UNIT_KEYS, None) or _first(above, by_name, place)

@@ -77,6 +77,6 @@ def whole_lines(path: Path, read: Callable[[], bytes]) -> Iterator[bytes]:
         if max(len(rest) + block.find(b"\n"), len(block) - end) > limits.MAX_LINE_BYTES:
             raise InputError(f"{path}: a line is longer than the limit of {limits.MAX_LINE_BYTES >> 20} MB")
         if end:
-            yield rest + memoryview(block)[:end]
+            yield rest + memoryview(block)[:end] if rest else block[:end]
         rest = block[end:]
     yield rest

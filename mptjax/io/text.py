@@ -37,7 +37,7 @@ _Parsed = tuple[dict[int, Values], np.ndarray | None]
 
 def open_text(path: Path, blocks: Blocks) -> Table:
     """A CSV, TSV, white-space or LabVIEW table."""
-    head = b"".join(block for block, _ in itertools.islice(blocks(MAX_LINE_BYTES), 2))
+    head = b"".join(block for block, _ in itertools.islice(blocks(MAX_LINE_BYTES), 2) if block)
     if head.startswith(labview.SIGNATURE):
         header = labview.read_header(path, head)
         return labview.timed(_table(path, blocks, header.dialect, header.attributes), header)
