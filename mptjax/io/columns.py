@@ -30,17 +30,22 @@ def name_keys(name: str) -> frozenset[str]:
 
 def index_names(table: Table) -> Index:
     """The columns under each of their `name_keys`."""
+    return dict(_index(tuple(label.aliases or (name,) for name, label in zip(table.names, table.labels, strict=True))))
+
+
+@functools.lru_cache(8)
+def _index(columns: tuple[tuple[str, ...], ...]) -> Index:
     index = defaultdict(list)
-    for column, (name, label) in enumerate(zip(table.names, table.labels, strict=True)):
-        for spelling in frozenset().union(*map(name_keys, label.aliases or (name,))):
+    for column, aliases in enumerate(columns):
+        for spelling in frozenset().union(*map(name_keys, aliases)):
             index[spelling].append(column)
     return dict(index)
 
 
 def find(table: Table, index: Index, spellings: Iterable[str], what: str) -> int | None:
     """The one column with any of these spellings."""
-    columns = sorted({column for spelling in spellings for column in index.get(key(spelling), ())})
-    if len(columns) > 1:
+    columns = [column for spelling in spellings for column in index.get(key(spelling), ())]
+    if len(columns) > 1 and len(columns := sorted(set(columns))) > 1:
         first, second = columns[:2]
         raise InputError(
             f"{table.place(second)}: {what} is given twice, here and in column {first + 1} ({table.names[first]}); "
@@ -66,13 +71,15 @@ def pick(table: Table, index: Index, given: str | int, what: str) -> int | None:
     return number - 1
 
 
-def sensor_spellings(name: str) -> list[str]:
+@functools.lru_cache(1 << 12)
+def sensor_spellings(name: str) -> tuple[str, ...]:
     """What a file may call a sensor: s1 may be 1, sensor 1, mag1 or B1."""
     number = re.fullmatch(r"\D*(\d+)", name)
-    return [name] + ([prefix + number[1] for prefix in ("", "s", "sensor", "mag", "b")] if number else [])
+    return name, *([prefix + number[1] for prefix in ("", "s", "sensor", "mag", "b")] if number else [])
 
 
-def _channel_spellings(sensors: Sequence[str], axis: str) -> list[str]:
+@functools.lru_cache(1 << 14)
+def _channel_spellings(sensors: tuple[str, ...], axis: str) -> list[str]:
     return [pattern(sensor, axis) for sensor in sensors for pattern in _PATTERNS]
 
 
@@ -85,7 +92,7 @@ def channel_columns(table: Table, rig: Rig) -> list[int]:
             columns += [pick(table, index, given, f"sensor {name}") for given in mapping[name]]
             continue
         # The sensor's own name comes first, so that sensors a1 and b1 do not both answer to Bx1.
-        for spellings in ([name], sensor_spellings(name)):
+        for spellings in ((name,), sensor_spellings(name)):
             found = [find(table, index, _channel_spellings(spellings, a), f"channel {name}_{a}") for a in "xyz"]
             if any(column is not None for column in found):
                 break
@@ -125,11 +132,12 @@ def field_factors(table: Table, rig: Rig, columns: Sequence[int]) -> list[float]
     known |= {} if style.volt is None else {name: size * style.volt * field for name, size in units.VOLTAGE.items()}
     default = units.COUNTS if style.count is not None else "V" if style.volt is not None else style.field_unit
     sizes: dict[str, float] = {}
-    factors = []
+    factors, is_assumed = [], False
     for column in columns:
         label = table.labels[column]
         if (unit := table.unit(column)) and not units.is_unit(unit):
             unit = table.unit(column, whole_name=_is_whole_name(table.own_name(column), rig))
+        is_assumed |= not (unit or label.field_unit)
         if (unit := unit or label.field_unit or default) not in sizes:
             sizes[unit] = _field_size(unit, known, table.place(column))
         if label.scale:
@@ -138,7 +146,19 @@ def field_factors(table: Table, rig: Rig, columns: Sequence[int]) -> list[float]
                 "rename it scale_factor, or give it as [recording] count"
             )
         factors.append(sizes[unit])
+    if is_assumed and default in units.FIELD:
+        _note_other_unit(table, default)
     return factors
+
+
+def _note_other_unit(table: Table, assumed: str) -> None:
+    """Free text may speak of a range or a noise level, so a unit in it is not taken for the readings'."""
+    mentions = {text: found for text in table.remarks() if (found := units.mentioned(text))}
+    if mentions and not any(assumed in found for found in mentions.values()):
+        table.note(
+            f"{table.path}: it says {next(iter(mentions)).strip()[:80]!r}, but states no unit for the readings, which "
+            f"are read as the rig's {assumed}; if that is wrong, change field_unit in the rig file"
+        )
 
 
 def _is_whole_name(name: str, rig: Rig) -> bool:
@@ -146,6 +166,8 @@ def _is_whole_name(name: str, rig: Rig) -> bool:
     unit = units.split_unit(name)[1] or ""
     if units.multiple(unit)[1] != unit and units.is_unit(units.multiple(unit)[1]):
         return False
+    if name.endswith(unit) and any(as_number(given) for _, names in rig.conventions.columns for given in names):
+        return True  # a column that is picked by number may have any name, such as Dev1/ai0
     return key(name) in _known_names(rig.names, rig.conventions.columns)
 
 
@@ -153,7 +175,7 @@ def _is_whole_name(name: str, rig: Rig) -> bool:
 def _known_names(sensors: tuple[str, ...], mapping: tuple[tuple[str, tuple[str | int, ...]], ...]) -> set[str]:
     bare = [spelling for sensor in sensors for spelling in sensor_spellings(sensor)]
     given = [name for _, names in mapping for name in names if isinstance(name, str)]
-    return set(map(key, bare + given + [name for axis in "xyz" for name in _channel_spellings(bare, axis)]))
+    return set(map(key, bare + given + [name for axis in "xyz" for name in _channel_spellings(tuple(bare), axis)]))
 
 
 def _field_size(stated: str, known: dict[str, float], place: str) -> float:

@@ -1,6 +1,8 @@
 """What a file's attributes say about a column: its unit, and how its numbers are packed."""
 
+import contextlib
 import functools
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +16,19 @@ Attributes = Mapping[str, Any]
 Packing = tuple[tuple[str, Any], ...]
 
 _UNIT_KEYS = ("unit", "units", "unitstring", "niunitdescription")
+_FIELD_WORDS = ("b", "mag", "magnetic", "magneticfield", "physical", "engineering", "data", "signal", "value")
+_LOOSE_KEYS = {
+    key: kind
+    for kind, words in (("field", _FIELD_WORDS), ("time", ("t", "timestamp")))
+    for word in words
+    for key in (f"{word}unit", f"{word}units")
+}
+"""Keys that count only with a unit of their kind, since `T_unit` may be a temperature's."""
 _NO_UNIT = ("", "-", "1", "none", "n/a")
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+SCALE_KEYS = ("scalefactor", "addoffset")
+ABOUT = ("meta", "metadata", "info", "header", "attrs", "attributes", "properties", "settings", "config", "params")
+"""Names under which a file describes the data beside them."""
 _OTHER_SCALES = ("scale", "scaling", "gain", "sensitivity", "slope", "conversion")
 
 
@@ -38,6 +51,9 @@ class Label(NamedTuple):
     number: int | None = None
 
 
+_UNLABELLED = Label()
+
+
 @functools.lru_cache(1 << 14)
 def plain_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
@@ -45,6 +61,8 @@ def plain_key(name: str) -> str:
 
 def attribute(value: Any) -> Any:
     """A stored value as a text, a list of texts or an array of numbers."""
+    if isinstance(value, list) and not all(isinstance(item, int | float) for item in value):
+        value = [item if isinstance(item, bytes) else str(item) for item in value]  # JSON's may be ragged
     array = np.ravel(value)
     if array.dtype.kind in "fiu":
         return array
@@ -53,7 +71,24 @@ def attribute(value: Any) -> Any:
 
 
 def attributes(items: Mapping[str, Any]) -> dict[str, Any]:
-    return {plain_key(name): attribute(value) for name, value in items.items()}
+    """Stored values under their `plain_key`. A mapping, in JSON or not, is spread out: it may give units by column."""
+    found: dict[str, Any] = {}
+    for name, stored in items.items():
+        key, value = plain_key(str(name)), stored if isinstance(stored, dict) else attribute(stored)
+        if isinstance(value, str) and value.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if not isinstance(value, dict):
+            found[key] = value
+            continue
+        for inner, item in attributes(value).items():
+            found.setdefault(inner if key in ABOUT else inner + key if "unit" in key else key + inner, item)
+    return found
+
+
+def remarks(levels: Sequence[Attributes]) -> list[str]:
+    """Each attribute that is one text, with its key."""
+    return [f"{key} = {value}" for level in levels for key, value in level.items() if isinstance(value, str)]
 
 
 def as_list(value: Any) -> list[str]:
@@ -69,7 +104,7 @@ def label(name: str, own: Attributes, above: Sequence[Attributes], place: tuple[
     `place` is its index and the count of columns, where what holds it has an order and so may list a unit for each.
     """
     if not own and not any(above):
-        return Label()
+        return _UNLABELLED
     name = plain_key(name)
     by_name = [pattern.format(name) for pattern in ("{}unit", "{}units", "unit{}", "units{}") if name]
     unit = _first([own], _UNIT_KEYS, None) or _first(above, by_name, place)
@@ -78,12 +113,22 @@ def label(name: str, own: Attributes, above: Sequence[Attributes], place: tuple[
         for kind in ("field", "time", "length"):
             if stated := _first([level], (f"{kind}unit", f"{kind}units"), place):
                 shared.setdefault(f"{kind}_unit", stated)
+        for key in sorted(_LOOSE_KEYS.keys() & level.keys()):
+            stated, kind = _first([level], [key], place), _LOOSE_KEYS[key]
+            if stated and units.kind(stated) == kind and (kind == "time" or units.is_unit(units.multiple(stated)[1])):
+                shared.setdefault(f"{kind}_unit", stated)
         if level is not own and (stated := _first([level], _UNIT_KEYS, place)):
             shared.setdefault(f"{units.kind(stated)}_unit", stated)
     packing = _packing(own, None)
-    inherited = () if packing else next((found for level in above if (found := _packing(level, place))), ())
+    inherited: dict[str, Any] = {}
+    for level in (own, *above):
+        # A scale and an offset go together, but the fill value may be stated apart from them.
+        found = dict(_packing(level, place))
+        is_scaled = any(name in inherited for name in _PACKING[:2])
+        inherited = {n: value for n, value in found.items() if not (is_scaled and n in _PACKING[:2])} | inherited
+    rest = tuple(item for item in inherited.items() if item[0] not in dict(packing))
     scales = (key for level in (own, *above) for key in _OTHER_SCALES if np.any(_numbers(level.get(key)) != 1))
-    return Label(unit, **shared, packing=packing, field_packing=inherited, scale=next(scales, None))
+    return Label(unit, **shared, packing=packing, field_packing=rest, scale=next(scales, None))
 
 
 def _first(levels: Sequence[Attributes], keys: Sequence[str], place: tuple[int, int] | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import itertools
 import re
 import threading
@@ -17,13 +18,13 @@ import pyarrow.csv
 from mptjax._core.errors import InputError
 from mptjax._runtime.threads import cores
 from mptjax.io import labview
-from mptjax.io.dialect import Dialect, is_comment, sniff, stated_units
+from mptjax.io.dialect import Dialect, first_lines, is_comment, sniff, stated_units
 from mptjax.io.labels import label
 from mptjax.io.limits import MAX_LINE_BYTES
 from mptjax.io.lines import Blocks
 from mptjax.io.plain_rows import plain_numbers, singly_spaced
 from mptjax.io.table import Batch, Table, Values, reading
-from mptjax.io.triples import with_triples
+from mptjax.io.triples import has_bare_cells, with_cells_quoted, with_triples
 
 BLOCK_BYTES = 1 << 21
 """A block and its numbers stay in the processor's cache."""
@@ -36,13 +37,29 @@ _Parsed = tuple[dict[int, Values], np.ndarray | None]
 
 def open_text(path: Path, blocks: Blocks) -> Table:
     """A CSV, TSV, white-space or LabVIEW table."""
-    head = b"".join(block for block, _ in itertools.islice(blocks(MAX_LINE_BYTES), 2))
+    head = b"".join(block for block, _ in itertools.islice(blocks(MAX_LINE_BYTES), 2) if block)
     if head.startswith(labview.SIGNATURE):
         header = labview.read_header(path, head)
         return labview.timed(_table(path, blocks, header.dialect, header.attributes), header)
-    with reading(path, "text"):
-        dialect = sniff(path, head)
-    return with_triples(_table(path, blocks, dialect, stated_units(head, dialect.first)), dialect.triples)
+    if has_bare_cells(head[:SAMPLE_BYTES]):
+        head, blocks = with_cells_quoted(head), functools.partial(_quoted_blocks, blocks)
+    try:
+        with reading(path, "text"):
+            dialect = sniff(path, head)
+    except InputError:
+        if b"\0" not in head[:1000]:
+            raise
+        raise InputError(
+            f"{path}: it is not text, or is UTF-16 with no byte-order mark; "
+            "give it its format's extension, such as .h5, or save it as CSV in UTF-8"
+        ) from None
+    table = _table(path, blocks, dialect, stated_units(head, dialect.first))
+    table.remarks = lambda: first_lines(head, (dialect.header or dialect.first) - 1)
+    return with_triples(table, dialect.triples)
+
+
+def _quoted_blocks(blocks: Blocks, length: int) -> Iterator[tuple[bytes, float]]:
+    return ((with_cells_quoted(block), progress) for block, progress in blocks(length))
 
 
 def _table(path: Path, blocks: Blocks, dialect: Dialect, attributes: dict[str, Any]) -> Table:
@@ -97,17 +114,7 @@ def _clean_parser(
     dialect: Dialect, numbers: Sequence[int], others: Sequence[int], numeric: Sequence[int]
 ) -> Callable[[bytes], tuple[int, _Parsed | None]]:
     """Gives a block's count of lines and, if each is a plain row, its columns. Some `others` are `numeric` too."""
-    types = {str(i): pa.float64() for i in numbers}
-    types |= {str(i): pa.float64() if i in numeric else pa.string() for i in others if i not in numbers}
-    names = [str(i) for i in range(len(dialect.names))]
-    options = (
-        pyarrow.csv.ReadOptions(column_names=names, block_size=4 * (BLOCK_BYTES + MAX_LINE_BYTES), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=dialect.separator),
-        pyarrow.csv.ConvertOptions(
-            column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
-        ),
-    )
-
+    options = functools.cache(lambda: _csv_options(dialect, numbers, others, numeric))
     is_run = list(numbers) == list(range(start := min(numbers, default=0), start + len(numbers)))
     picked, not_plain = slice(start, start + len(numbers)) if is_run else list(numbers), threading.Event()
     if not numbers or set(others) - set(numeric):
@@ -124,7 +131,7 @@ def _clean_parser(
             not_plain.set()  # its other blocks are likely the same
         lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         try:
-            (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options).combine_chunks().to_batches()
+            (parsed,) = pyarrow.csv.read_csv(pa.BufferReader(block), *options()).combine_chunks().to_batches()
         except ValueError:  # pyarrow's, or no rows
             return lines, None
         if len(parsed) != lines:
@@ -139,6 +146,21 @@ def _clean_parser(
         return lines, (columns | dict(zip(numbers, matrix.T, strict=True)), matrix)
 
     return parse
+
+
+def _csv_options(
+    dialect: Dialect, numbers: Sequence[int], others: Sequence[int], numeric: Sequence[int]
+) -> tuple[Any, ...]:
+    types = {str(i): pa.float64() for i in numbers}
+    types |= {str(i): pa.float64() if i in numeric else pa.string() for i in others if i not in numbers}
+    names = [str(i) for i in range(len(dialect.names))]
+    return (
+        pyarrow.csv.ReadOptions(column_names=names, block_size=4 * (BLOCK_BYTES + MAX_LINE_BYTES), use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=dialect.separator),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=[""], decimal_point=dialect.decimal
+        ),
+    )
 
 
 def _bare_rows(dialect: Dialect, columns: Sequence[int]) -> list[bytes]:
