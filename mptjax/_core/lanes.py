@@ -166,10 +166,10 @@ def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Count
     return lax.fori_loop(0, (count + tile - 1) // tile, apply, empty)
 
 
-def repeat(step: Callable[[Any, Array], tuple[Any, Array]], state: Any, most: int, fixed: bool) -> Any:
+def repeat(step: Callable[..., Any], state: Any, most: int, fixed: bool) -> Any:
     """Take `step(state, number)` for as long as it says to go on. A `fixed` loop can be differentiated in reverse."""
     if not fixed:
-        start = (state, True, np.int32(0))
+        start: Any = (state, True, np.int32(0))
         return lax.while_loop(lambda s: s[1] & (s[2] < most), lambda s: (*step(s[0], s[2]), s[2] + 1), start)[0]
 
     @jax.checkpoint

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,9 @@ from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.backend import default_device, on_cpu
 from mptjax._core.lanes import map_selected
 from mptjax._runtime import traces
-from mptjax._runtime.devices import on_every_device
+from mptjax._runtime.devices import on_every_device, on_host
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.threads import in_parallel
-
-State = TypeVar("State")
 
 
 def block_size(rows: int, values_per_row: int) -> int:
@@ -28,11 +26,6 @@ def block_size(rows: int, values_per_row: int) -> int:
     budget, middle, most = (1 << 20, 1 << 10, 1 << 14) if on_cpu() else (1 << 25, 1 << 13, 1 << 18)
     largest = min(most, max(128, 1 << (budget // values_per_row).bit_length() - 1))
     return largest if rows > 1 << 14 else min(largest, middle)
-
-
-def on_host(*trees: Any) -> bool:
-    """Whether work on these goes through NumPy: they are not traced, and not arrays on an accelerator."""
-    return namespace(trees) is np or (on_cpu() and not is_traced(trees))
 
 
 def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, copy: bool = True, **static: Any) -> Any:
@@ -53,7 +46,7 @@ def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, copy: bool = T
 
     def compute(start: int) -> Any:
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
-            block = structure.unflatten([_padded(leaf[start : start + size], size) for leaf in leaves])
+            block = jax.tree.unflatten(structure, [_padded(leaf[start : start + size], size) for leaf in leaves])
             return run(shared, block, np.int32(min(size, length - start)))
 
     if not on_host(leaves):
@@ -144,8 +137,3 @@ def _map_traced(function: Callable[..., Any], shared: Any, rows: Any, length: in
 
     results = lax.map(lambda block: function(shared, block, None), jax.tree.map(split, rows))
     return jax.tree.map(lambda a: a.reshape(blocks * size, *a.shape[2:])[:length], results)
-
-
-def returned_like(results: State, *inputs: Any) -> State:
-    """`results` as JAX arrays if any of `inputs` is one. NumPy in gives NumPy out."""
-    return jax.tree.map(jnp.asarray, results) if namespace(inputs) is jnp else results

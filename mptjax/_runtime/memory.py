@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mptjax._core.arrays import is_number, is_traced
+from mptjax._core.backend import default_device
 
 Built = TypeVar("Built")
 
@@ -34,8 +35,12 @@ def _built(build: Callable[..., Any], structure: Any, contents: tuple[Any, ...],
         return build(structure.unflatten(leaves), *options)
 
 
-@functools.lru_cache(32)
 def on_device(*values: Hashable) -> Any:
     """`values`, kept on the device, because sending a model there takes a sixth of a call on one frame."""
+    return _on_device(values, default_device())
+
+
+@functools.lru_cache(32)
+def _on_device(values: tuple[Hashable, ...], device: Any) -> Any:
     with jax.core.eval_context():
         return jax.device_put(values)

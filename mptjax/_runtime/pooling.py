@@ -14,7 +14,8 @@ import jax
 import numpy as np
 
 from mptjax._core.backend import on_cpu
-from mptjax._runtime.blocks import map_blocks, on_host
+from mptjax._runtime.blocks import map_blocks
+from mptjax._runtime.devices import on_host
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.threads import cores
 

@@ -101,7 +101,7 @@ def stage(start: float, end: float) -> Iterator[None]:
         yield
     finally:
         _stage.reset(token)
-        outer.state[0] = outer.start + end * outer.width
+        outer.state[0] = max(outer.state[0], outer.start + end * outer.width)
 
 
 def counted(items: Iterable[Any], count: int) -> Iterator[Any]:

@@ -63,6 +63,12 @@ def in_parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     return list(counted(_pool().map(with_this_threads_settings(task), items := list(items)), len(items)))
 
 
+def two_at_a_time(task: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`task` of each item, in order. One's NumPy work and transfers then overlap the other's kernels."""
+    with ThreadPoolExecutor(2) as pool:
+        yield from pool.map(with_this_threads_settings(task), items)
+
+
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """`items`, with the next one made on another thread while the caller works on this one."""
     with ThreadPoolExecutor(1) as reader:

@@ -35,7 +35,7 @@ def kernel_result(kind: Result) -> Result:
 def run(kernel: Kernel, *arguments: Any, **static: Any) -> Any:
     """`kernel(*arguments, **static)`, from the host. It is compiled when first called with arguments of this kind."""
     leaves, structure = jax.tree.flatten(arguments)
-    kinds = tuple([(leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else type(leaf) for leaf in leaves])
+    kinds: Any = tuple([(leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else type(leaf) for leaf in leaves])
     settings = (on_cpu(), *map(jax.config.values.get, SETTINGS))
     loaded = _loaded(kernel, tuple(static.items()), structure, kinds, settings, default_device())
     if loaded.function is None:

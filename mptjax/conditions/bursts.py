@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mptjax._core.arrays import Numeric
+
 SHORT, BURSTY = 0.25, 0.4
 """Stamps come in bursts if intervals under the first share of their mean make up the second share of all."""
 FEWEST_BURSTS = 4
@@ -13,7 +15,7 @@ AVERAGED = 65
 """The bursts over which the clock is taken to run evenly."""
 
 
-def evened(times: np.ndarray, readings: np.ndarray) -> np.ndarray | None:
+def evened(times: np.ndarray, readings: Numeric) -> np.ndarray | None:
     """One recording's `times` (frames,) as an even clock would give them, if they came in bursts."""
     steps = np.diff(times)
     forward = steps[steps >= 0]

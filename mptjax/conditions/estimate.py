@@ -11,6 +11,7 @@ import numpy as np
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.statistics import rows_of
 from mptjax._core.wording import in_units
+from mptjax._runtime.devices import on_host
 from mptjax.conditions.bursts import evened
 from mptjax.conditions.causes import SECOND_SOURCE
 from mptjax.conditions.clock import elapsed, in_order
@@ -65,7 +66,7 @@ def estimate(
         if frames > 2 * FEWEST and channels > surveyor.model.source.unknowns and kinds == KINDS:
             survey = survey._replace(unexplained=(survey.sign > CERTAIN) | (survey.bad_channel & survey.model_error))
         return with_stated_delay(rig, survey.conditions(frames, channels), times)
-    values = np.asarray(readings)
+    values = np.asarray(readings) if on_host(readings) or may_repeat(rig, readings).any() else readings
     times, shift, findings = _clock(times, values)
     fresh, held = _without_repeats(rig, values)
     survey = surveyor.survey(fresh, True)
@@ -90,7 +91,9 @@ def estimate(
         return np.broadcast_to(elapsed(np.asarray(times), ~in_order(times)), (count, frames))
 
     examined = {
-        int(i): _examined(rig, surveyor, inquiry, fresh[i], clock()[i : i + 1], rows_of(survey, slice(i, i + 1)))
+        int(i): _examined(
+            rig, surveyor, inquiry, np.asarray(fresh[i]), clock()[i : i + 1], rows_of(survey, slice(i, i + 1))
+        )
         for i in np.flatnonzero(suspect)
     }
     conditions = _gathered(survey, examined, frames, channels)
@@ -112,7 +115,7 @@ def with_stated_delay(rig: Rig, conditions: Conditions, times: Numeric | None) -
     return dataclasses.replace(conditions, delay=delay, clock=xp.broadcast_to(clock, shape))
 
 
-def _clock(times: Numeric | None, readings: np.ndarray) -> tuple[Numeric | None, np.ndarray | None, list[Finding]]:
+def _clock(times: Numeric | None, readings: Numeric) -> tuple[Numeric | None, np.ndarray | None, list[Finding]]:
     """The times with any bursts evened out, the shift that does that, and what to tell the user."""
     if times is None or is_traced(times):
         return times, None, []
@@ -129,7 +132,7 @@ def _clock(times: Numeric | None, readings: np.ndarray) -> tuple[Numeric | None,
     return given + shift, shift, [Finding("bursts", text.format(in_units(largest[i], "s")), int(i)) for i in moved]
 
 
-def _without_repeats(rig: Rig, readings: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+def _without_repeats(rig: Rig, readings: Any) -> tuple[Any, dict[int, np.ndarray]]:
     """The readings with NaN for those that only repeat, and the masks of these for each recording that has any."""
     masks = ((int(index), repeats(rig, readings[index])) for index in np.flatnonzero(may_repeat(rig, readings)))
     held = {index: mask for index, mask in masks if mask.any()}
@@ -176,7 +179,7 @@ def _examined(
 
 
 def _left_out(
-    given: np.ndarray, fresh: np.ndarray, held: dict[int, np.ndarray], examined: dict[int, _Examined]
+    given: Numeric, fresh: np.ndarray, held: dict[int, np.ndarray], examined: dict[int, _Examined]
 ) -> dict[str, Any]:
     """The `usable` and `repeated` of the conditions, if any reading is left out."""
     kept = {index: fresh[index] for index in held} | {

@@ -22,10 +22,14 @@ PROBES, COMMON = 64, 0.02
 
 def may_repeat(rig: Rig, readings: Recordings) -> Bool[np.ndarray, " recordings"]:
     """A quick test for each recording: whether any whole row repeats, or some sensor often does."""
-    values, frames = np.asarray(readings), readings.shape[1]
+    values, frames = readings, readings.shape[1]
     some = np.unique(np.linspace(1, frames - 1, PROBES).astype(int))
-    same = np.logical_and.reduceat(values[:, some] == values[:, some - 1], np.cumsum((0, *rig.counts[:-1])), -1)
+    same = np.logical_and.reduceat(
+        np.asarray(values[:, some] == values[:, some - 1]), np.cumsum((0, *rig.counts[:-1])), -1
+    )
     found = (same.mean(1) > COMMON).any(-1)
+    if not isinstance(values, np.ndarray):
+        return found | np.asarray((~(abs(values[:, 1:] - values[:, :-1]) > 0)).all(-1).any(-1))
     recording, frame = np.nonzero(~(np.abs(values[:, 1:, 0] - values[:, :-1, 0]) > 0))
     for channel in range(1, rig.channels):
         if not len(frame):

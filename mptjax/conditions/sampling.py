@@ -6,6 +6,7 @@ from jaxtyping import Float
 
 from mptjax._core.arrays import Numeric, Scalar, namespace
 from mptjax._core.statistics import median
+from mptjax._runtime.devices import fetched
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
@@ -21,7 +22,7 @@ CLOSE_SHARE = 3
 
 
 def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, Numeric]:
-    """`size` frames of each recording that hold readings, padded with NaN, and their indices.
+    """`size` frames of each recording that hold readings, padded with NaN, and their indices, on the host.
 
     They are evenly spaced or, with a `run`, come in roughly evenly spaced runs of that many in a row.
     """
@@ -52,7 +53,7 @@ def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, 
     rank = xp.where(count > size, first[:, slot // run] + slot % run, slot).clip(0, len(scanned) - 1)
     index = xp.asarray(scanned)[xp.take_along_axis(order, rank, -1)]
     chosen = readings[np.arange(len(readings))[:, None], index]
-    return xp.where((slot < count)[..., None], chosen, np.nan), index
+    return fetched((xp.where((slot < count)[..., None], chosen, np.nan), index))
 
 
 def fields_of(model: Model, sample: Recordings, disturbance: Scalar = 0.0) -> Recordings:
@@ -67,7 +68,8 @@ def third_differences(model: Model, readings: Recordings, disturbance: Scalar = 
     """A sample of them in µT, scaled like white noise, and the field at each. Smooth motion adds little."""
     frames = readings.shape[1]
     a, b, c, d = (
-        fields_of(model, readings[:, i : frames - 3 + i : max(2, frames // 1024)], disturbance) for i in range(4)
+        fields_of(model, fetched(readings[:, i : frames - 3 + i : max(2, frames // 1024)]), disturbance)
+        for i in range(4)
     )
     return (a - 3 * b + 3 * c - d) / 20**0.5, (b + c) / 2
 

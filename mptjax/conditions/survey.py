@@ -8,7 +8,7 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
-from mptjax._runtime.blocks import on_host
+from mptjax._runtime.devices import fetched, on_host
 from mptjax._runtime.threads import cores, in_parallel
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import Conditions, observed
@@ -166,15 +166,15 @@ class Surveyor:
         mode = "none" if frames <= FEWEST and self.mode == "auto" else self.mode
         if model.noise_known and mode == "none" and not strength:
             return Survey.plain(nominal_noise(model, readings))
-        readings = readings if is_traced(model, readings) else np.asarray(readings)
+        readings = np.asarray(readings) if on_host(model, readings) else readings
         size = self._sample_size(frames, channels)
         with np.errstate(all="ignore"):
             fixed = dataclasses.replace(self, mode=mode)
             if frames == 1 and mode == "none" and not strength:
-                return fixed._of_lone_frames(readings)
+                return fixed._of_lone_frames(fetched(readings))
             if size > 2 * GLIMPSE and mode != "none" and not is_traced(model, readings):
                 # Frames that a background swamps are slow to fit, and it gets a larger sample in any case.
-                swamped = (uniform_part(model, readings[:, :: -(-frames // GLIMPSE)])[1] > 1).all()
+                swamped = (uniform_part(model, fetched(readings[:, :: -(-frames // GLIMPSE)]))[1] > 1).all()
                 size = 2 * GLIMPSE if swamped and not model.is_sparse else size
             found = fixed._in_groups(readings, size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found

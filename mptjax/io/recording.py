@@ -9,6 +9,7 @@ import numpy as np
 
 from mptjax._core.checks import check_rate
 from mptjax._core.errors import InputError
+from mptjax._core.parts import Part
 from mptjax.io.atomic import PathLike
 from mptjax.io.clock import Clock
 from mptjax.io.columns import channel_columns, field_factors
@@ -31,25 +32,6 @@ class Recording(NamedTuple):
 
     times: np.ndarray
     readings: np.ndarray
-
-
-class Part(NamedTuple):
-    """Some frames of a recording, with their rows in the file and the share of the file read so far."""
-
-    times: np.ndarray
-    readings: np.ndarray
-    rows: np.ndarray
-    progress: float
-
-    @classmethod
-    def joined(cls, parts: list["Part"]) -> "Part":
-        if len(parts) == 1:
-            return parts[0]
-        times, readings, rows = (np.concatenate([part[field] for part in parts]) for field in range(3))
-        return cls(times, readings, rows, parts[-1].progress)
-
-    def sliced(self, frames: slice) -> "Part":
-        return Part(self.times[frames], self.readings[frames], self.rows[frames], self.progress)
 
 
 def open_recording(path: PathLike, rig: Rig) -> Table:

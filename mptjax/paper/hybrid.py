@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, unit
-from mptjax._runtime.blocks import returned_like
+from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import Timing, checked_times, timing
 from mptjax.conditions.faults.screening import can_screen

@@ -9,7 +9,8 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace
 from mptjax._core.errors import InputError
-from mptjax._runtime.blocks import frame_by_frame, map_blocks, returned_like
+from mptjax._runtime.blocks import frame_by_frame, map_blocks
+from mptjax._runtime.devices import returned_like
 from mptjax.conditions.investigation import ADDITIVE
 from mptjax.conditions.survey import FEWEST
 from mptjax.paper.following import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs

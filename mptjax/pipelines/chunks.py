@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mptjax._core.arrays import Numeric
+from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.parts import Part
+from mptjax._runtime.progress import stage
+from mptjax._runtime.threads import two_at_a_time
 from mptjax.conditions.clock import in_order
-from mptjax.io.recording import Part
 from mptjax.results import Finding, Poses, Track
 from mptjax.smooth.tiling import MARGIN, STRIDE
 
@@ -69,7 +71,7 @@ def own_frames(result: Poses, own: slice) -> dict[str, Any]:
     return {
         name: value[at]
         for name, value in vars(result).items()
-        if name != "times" and isinstance(value, np.ndarray) and value.shape[: len(shape)] == shape
+        if name != "times" and isinstance(value, Numeric) and value.shape[: len(shape)] == shape
     }
 
 
@@ -79,21 +81,29 @@ def with_new_kinds(known: tuple[Finding, ...], more: tuple[Finding, ...]) -> tup
     return known + tuple(finding for finding in more if (finding.kind, finding.recording) not in kinds)
 
 
-def in_chunks(solve: Callable[[np.ndarray, np.ndarray], Track], readings: np.ndarray, times: np.ndarray) -> Track:
+def in_chunks(solve: Callable[[Numeric, np.ndarray], Track], readings: Numeric, times: np.ndarray) -> Track:
     """`solve(readings, times)` of each chunk, as one result. Its noise is that of the chunk with most `ok` frames."""
-    frames, channels = readings.shape[-2:]
-    whole = Part(np.moveaxis(times, -1, 0), np.moveaxis(readings, -2, 0), np.arange(frames), 1.0)
+    xp, (frames, channels) = namespace(readings), readings.shape[-2:]
+    whole = Part(np.moveaxis(times, -1, 0), xp.moveaxis(readings, -2, 0), np.arange(frames), 1.0)
     fields: dict[str, Any] = {}
     findings = []
-    for part, own, own_times, _ in chunks([whole], channels):
-        result = solve(np.moveaxis(part.readings, 0, -2), np.moveaxis(own_times, 0, -1))
+
+    def solved(chunk: Chunk) -> tuple[Chunk, Track]:
+        with stage(*chunk.part.rows[[0, -1]] / frames):
+            return chunk, solve(xp.moveaxis(chunk.part.readings, 0, -2), np.moveaxis(chunk.times, 0, -1))
+
+    for (part, own, *_), result in two_at_a_time(solved, chunks([whole], channels)):
         findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults, result.findings))
         at = (slice(None),) * (readings.ndim - 2) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)
         shifts = {"times": result.times[..., own]} if result.times.ndim else {}
         for name, values in (own_frames(result, own) | shifts).items():
             if name not in fields:  # zeros, because only some chunks may have a background
-                fields[name] = np.zeros(readings.shape[:-1] + values.shape[readings.ndim - 1 :], values.dtype)
-            fields[name][at] = values
+                shape = readings.shape[:-1] + values.shape[readings.ndim - 1 :]
+                fields[name] = (np if name == "times" else xp).zeros(shape, values.dtype)
+            if isinstance(fields[name], np.ndarray):
+                fields[name][at] = values
+            else:
+                fields[name] = fields[name].at[at].set(values)
     counts, noises, unfitted, faults, found = zip(*findings, strict=True)
     best = np.argmax(counts, 0)
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, fixed, is_traced
 from mptjax._core.errors import InputError
+from mptjax._runtime.devices import beside, fetched
+from mptjax._runtime.progress import watched
 from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.estimate import estimate, with_stated_delay
@@ -31,8 +33,9 @@ def estimate_conditions(rig: Rig, readings: Any, times: Any = None) -> Condition
     """
     job = Job.of(rig, readings)
     if times is not None:
-        job, times = job.on_host(), checked_times(times, job.shape)
-    return conditions_of(job, None, times, path=times is not None, strength=True).shaped(job.shape[:-1])
+        job, times = job.converted(), checked_times(times, job.shape)
+    with beside(readings), watched("Estimating conditions"):
+        return conditions_of(job, None, times, path=times is not None, strength=True).shaped(job.shape[:-1])
 
 
 def conditions_of(
@@ -61,7 +64,7 @@ def conditions_of(
         elif path and times is not None:
             conditions = with_path_strength(job, conditions, fixed(times))
     if not traced:
-        return conditions
+        return fetched(conditions)
     if model.noise_known:
         conditions = dataclasses.replace(conditions, noise=nominal_noise(model, readings))
     conditions = with_stated_delay(rig, conditions, times)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from mptjax._core.arrays import is_traced
-from mptjax._runtime.blocks import returned_like
+from mptjax._runtime.devices import returned_like
 from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.conditions import conditions_of

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, working_dtype
+from mptjax._core.backend import on_cpu
 from mptjax._runtime.blocks import block_size
+from mptjax._runtime.devices import on_host
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.disturbances.background import Background
 from mptjax.conditions.lag import fit_along_path
@@ -37,9 +39,13 @@ class Job(NamedTuple):
         recordings = array.reshape(-1, *(shape[-1:] or (1,)), rig.channels)
         return cls(rig, model, recordings, shape, block_size(math.prod(shape), rig.channels))
 
-    def on_host(self) -> "Job":
-        """The job with concrete readings in NumPy and in the model's precision, for work that reads them often."""
-        return self if is_traced(self.readings) else self._replace(readings=np.asarray(self.readings, self.model.dtype))
+    def converted(self) -> "Job":
+        """The job with readings on the host in NumPy and in the model's precision, for work that reads them often."""
+        return self._replace(readings=np.asarray(self.readings, self.model.dtype)) if on_host(self.readings) else self
+
+    def uploaded(self) -> "Job":
+        """The job with its readings on their way to the accelerator, if there is one, where all later steps stay."""
+        return self if on_cpu() or is_traced(self.readings) else self._replace(readings=jax.device_put(self.readings))
 
     def shaped(self, fields: Any) -> Any:
         """Leaves (recordings, frames, ·) in the user's shape."""

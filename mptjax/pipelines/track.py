@@ -8,7 +8,8 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace
 from mptjax._core.errors import InputError
-from mptjax._runtime.blocks import returned_like
+from mptjax._runtime.devices import beside, fetched, on_host, returned_like
+from mptjax._runtime.progress import stage, watched
 from mptjax.conditions.clock import Timing, checked_times, timing
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.lag import widening_by_lag
@@ -59,40 +60,41 @@ def track(
     if noise is not None or strength is not None:
         rig = rig.replace(noise=noise or rig.noise, moment=rig.moment if strength is None else strength)
     solve = functools.partial(_in_one_piece, rig, given=conditions, smoothness=smoothness, max_gap=max_gap)
-    if (
-        conditions is None
-        and values.shape[-2] > longest_chunk(rig.channels)
-        and not is_traced(rig, values, times, smoothness)
-    ):
-        result = in_chunks(solve, np.asarray(values), times)
-    else:
-        result = solve(values, times)
-    times = times if np.ndim(result.times) == 0 else times + result.times
-    return dataclasses.replace(returned_like(result, readings), times=times)
+    long = conditions is None and values.shape[-2] > longest_chunk(rig.channels)
+    with beside(readings), watched("Tracking"):
+        if long and not is_traced(rig, values, times, smoothness):
+            result = in_chunks(solve, np.asarray(values) if on_host(values) else values, times)
+        else:
+            result = solve(values, times)
+        times = times if np.ndim(result.times) == 0 else times + result.times
+        return dataclasses.replace(returned_like(result, readings), times=times)
 
 
 def _in_one_piece(
     rig: Rig, readings: Numeric, times: Numeric, given: Conditions | None, smoothness: Any, max_gap: int
 ) -> Track:
     """The track, with what evens out its times in their place, or a bare zero."""
-    job = Job.of(rig, readings).on_host()
-    model, block, conditions = job.model, job.block, conditions_of(job, given, times, path=True)
+    given_job = Job.of(rig, readings).converted()
+    job = given_job.uploaded()
+    with stage(0, 0.1):
+        model, block, conditions = job.model, job.block, conditions_of(given_job, given, times, path=True)
     shift = np.zeros(()) if conditions.shift is None else job.shaped(conditions.shift)
     time = timing(times if conditions.shift is None else times + shift, len(job.readings))
     steady = _steady(model, time, smoothness)
     fits: Rows | None
     with np.errstate(all="ignore"):
+        with stage(0.1, 0.35):
+            if model.is_sparse:
+                delayed = conditions.delay is not None
+                observed = job.fitted(conditions)[0] if delayed else conditions.observed(model, job.readings)
+                anchors = from_branches(model, observed, conditions, time, block)
+            else:
+                observed, fits = job.fitted(conditions)
+                anchors = from_fits(model, fits, conditions.path_strength)
+        with stage(0.35, 0.9):
+            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
         if model.is_sparse:
-            observed = (
-                conditions.observed(model, job.readings) if conditions.delay is None else job.fitted(conditions)[0]
-            )
-            anchors = from_branches(model, observed, conditions, time, block)
-            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
             anchors, fits = reviewed(model, observed, time, anchors, smoothed, block)
-        else:
-            observed, fits = job.fitted(conditions)
-            anchors = from_fits(model, fits, conditions.path_strength)
-            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
         lagging = widening_by_lag(observed, conditions.noise)
         fields = outcome(
             model, conditions, time, anchors, smoothed, fits, lagging, smoothness is not None, max_gap, block
@@ -100,6 +102,7 @@ def _in_one_piece(
         if conditions.slow is not None:
             fields = widened(job, conditions, observed, fields, conditions.slow, time.tick)
     fields["status"] = job.flagged(conditions, fields["status"])
+    fields = fetched(fields) if on_host(readings) else fields
     return Track(times=shift, **job.shaped(fields), **job.findings(conditions))
 
 

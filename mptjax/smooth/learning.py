@@ -37,7 +37,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, intervals: Array, seen: Bool[Array, "frames lanes"], steady: Array) -> "Timeline":
-        intervals, index = jnp.where(intervals > 0, intervals, 1), np.arange(len(seen), dtype=np.int32)[:, None]
+        intervals, index = jnp.where(intervals > 0, intervals, 1), jnp.arange(len(seen), dtype=np.int32)[:, None]
         spans = (intervals + shifted(intervals, -1)) / 2
         first, last = jnp.where(seen, index, len(seen)).min(0), jnp.where(seen, index, -1).max(0)
         inner = (index > first) & (index < last)

@@ -7,7 +7,8 @@ import jax
 from mptjax._core.arrays import is_traced
 from mptjax._core.backend import on_cpu
 from mptjax._core.windows import Windows
-from mptjax._runtime.blocks import Gathered, map_blocks, on_host
+from mptjax._runtime.blocks import Gathered, map_blocks
+from mptjax._runtime.devices import on_host
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.pooling import map_pooled
 from mptjax._runtime.threads import in_parallel

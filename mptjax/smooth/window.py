@@ -1,6 +1,6 @@
 """Fitting windows of a trajectory to their raw readings."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,18 +20,20 @@ from mptjax.solve.model import Model
 
 
 class Schedule(NamedTuple):
-    """The `rough` sweeps, over the frames' own poses with each coordinate alone, and the `least` rounds that follow."""
+    """`rough` sweeps over the frames' own poses come first, each coordinate alone. Then each of the `least` to `most`
+    rounds linearises the readings and makes its full `sweeps`.
+    """
 
     rough: int
+    sweeps: int
     least: int
+    most: int
 
 
-USUAL, THIN = Schedule(7, 1), Schedule(4, 2)
-"""A rough sweep costs a tenth of a full one. It learns less from a rig with few channels to spare, whose poses' errors
-are far from round.
+USUAL, THIN = Schedule(7, 2, 1, 5), Schedule(3, 1, 5, 8)
+"""A rough sweep costs a sixth of a full one. It learns less from a rig with few channels to spare, whose poses' errors
+are far from round and whose equations are far from linear.
 """
-SWEEPS, ROUNDS = 2, 4
-"""The full sweeps in each round, which linearises the readings once, and the most rounds."""
 UNSETTLED = 3.0
 """The last round may move a frame by this many standard errors."""
 FED = 0.6
@@ -97,7 +99,7 @@ class _Round(NamedTuple):
 
 def _smooth_block(model: Model, windows: Stretches, count: Count) -> Smoothed:
     """Gauss-Newton on each window, which learns the kicks' variances and spots spikes as it goes."""
-    observed, windows = windows.observed, stored(jax.tree.map(jnp.transpose, windows._replace(observed=None)))
+    observed, windows = windows.observed, stored(jax.tree.map(jnp.transpose, windows))
     line = Timeline.of(windows.intervals, windows.live & (jnp.abs(observed.readings) > 0).any(-1).T, windows.steady)
     path, anchored = first_path(windows.start, windows.variance, windows.anchored, line.intervals)
     plan = THIN if model.is_sparse else USUAL
@@ -105,13 +107,13 @@ def _smooth_block(model: Model, windows: Stretches, count: Count) -> Smoothed:
     # Model error is shared between frames, so where there is some, only frames close together gain from smoothing.
     far_apart = windows.model_error[0] & (strides(path, anchored)[0] > FAR_APART * noise)
 
-    def improve(state: tuple[Path, Prior, _Round], number: Array) -> tuple[tuple[Path, Prior, _Round], Array]:
+    def improve(state: tuple[Path, Prior, _Round], number: Array) -> tuple[Any, Array]:
         path, prior, _ = state
         before = rates(path, line.intervals)
         normal, chi_square, kept, used = equations(
             model, observed, windows.strength[0], path, before.tangents, anchored, windows.live
         )
-        learnt, posterior = swept(line, normal, before.kicks, prior, range(plan.rough, plan.rough + SWEEPS))
+        learnt, posterior = swept(line, normal, before.kicks, prior, range(plan.rough, plan.rough + plan.sweeps))
         after, step = moved(path, before.tangents, posterior.step)
         normal, covariances = jnp.moveaxis(normal, 0, 2), (posterior.covariance, posterior.velocity_covariance)
         chi_square = jnp.maximum(chi_square + quadratic(normal[:, :-1], step) - 2 * total(normal[:, -1] * step), 0)
@@ -122,7 +124,7 @@ def _smooth_block(model: Model, windows: Stretches, count: Count) -> Smoothed:
         return (*jax.tree.map(lambda a, b: jnp.where(again, a, b), (after, learnt), (path, prior)), done), again.any()
 
     path, prior = _roughly(line, path, windows.variance, anchored, plan.rough)
-    last = repeat(improve, (path, prior, _blank(path)), ROUNDS, fixed=count is None)[2]
+    last = repeat(improve, (path, prior, _blank(path)), plan.most, fixed=count is None)[2]
     return _results(last, line, far_apart | (typical(last.kick_variance, anchored) > ERRATIC * noise))
 
 

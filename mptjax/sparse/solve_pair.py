@@ -13,7 +13,8 @@ from mptjax._core.checks import as_floats, checked
 from mptjax._core.errors import InputError
 from mptjax._core.lanes import Count, diagonal, map_tiles, sweep, tile_size, total
 from mptjax._core.ranking import lowest, repeats
-from mptjax._runtime.blocks import block_size, map_blocks, returned_like
+from mptjax._runtime.blocks import block_size, map_blocks
+from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.rig.rig import Rig
 from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, in_si, prepare

@@ -13,7 +13,8 @@ from mptjax._core.arrays import Numeric, namespace, working_dtype
 from mptjax._core.checks import as_poses
 from mptjax._core.errors import InputError
 from mptjax._core.lanes import Count, map_tiles, position_variance, stored, tile_size
-from mptjax._runtime.blocks import block_size, map_blocks, returned_like
+from mptjax._runtime.blocks import block_size, map_blocks
+from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.rig.instrument import MICROTESLA, Instrument
 from mptjax.rig.rig import Rig, check_rig

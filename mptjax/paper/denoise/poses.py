@@ -14,7 +14,8 @@ from mptjax._core.lanes import Count
 from mptjax._core.series import filled
 from mptjax._core.statistics import median
 from mptjax._core.windows import Windows
-from mptjax._runtime.blocks import map_blocks, returned_like
+from mptjax._runtime.blocks import map_blocks
+from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import network_kernel
 from mptjax.paper.denoise.features import Vectors, steps
 from mptjax.paper.denoise.kinds import FEATURES

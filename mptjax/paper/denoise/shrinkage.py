@@ -16,7 +16,8 @@ from mptjax._core.errors import InputError
 from mptjax._core.lanes import Count, stored
 from mptjax._core.series import filled
 from mptjax._core.statistics import GAUSSIAN_MEDIAN
-from mptjax._runtime.blocks import map_blocks, returned_like
+from mptjax._runtime.blocks import map_blocks
+from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 
 COMPILED_FROM = 1 << 17
