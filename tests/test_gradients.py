@@ -35,11 +35,12 @@ def along(name, field, solve):
 
 @pytest.mark.parametrize(
     ("name", "field", "solve"),
-    [("cube", EARTH, mpt.locate), ("cube", EARTH, mpt.track)],
-    ids=["locate in Earth's field", "track in Earth's field"],
+    [("cube", EARTH, mpt.locate), ("cube", EARTH, mpt.track), ("paper", 0 * EARTH, mpt.track)],
+    ids=["locate in Earth's field", "track in Earth's field", "track on two sensors"],
 )
 def test_gradients_match_central_differences(name, field, solve, x64):
     summary = along(name, field, solve)
+    # With two sensors, rounding picks among copies of a start, so the result has steps of a nanometre.
     differences = [(summary(step) - summary(-step)) / 4e-5 for step in 2e-5 * np.eye(4)]
     np.testing.assert_allclose(jax.grad(summary)(np.zeros(4)), differences, rtol=0.02)
 

@@ -1,13 +1,13 @@
 """The noise, the strength and the start of a track, from each frame's several solutions."""
 
 import dataclasses
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.arrays import Numeric, fixed, is_traced, namespace
 from mptjax._core.statistics import choose, replaced_rows, rows_of, variance_factor
 from mptjax.conditions.clock import Timing
 from mptjax.conditions.conditions import Conditions
@@ -27,7 +27,7 @@ from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import RIVAL, Rows
-from mptjax.sparse.branches import choose_block, common_strength, near_leaps, options_of
+from mptjax.sparse.branches import at_minima, choose_block, common_strength, near_leaps, options_of
 
 SAMPLE = 64
 """The frames whose solutions vote on the strength, and the fewest that check the noise."""
@@ -42,13 +42,9 @@ SLOW = (
 )
 
 
-def _fixed(tree: Any) -> Any:
-    return lax.stop_gradient(tree) if is_traced(tree) else tree
-
-
 def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, block: int) -> Conditions:
     """`conditions` for a track: the strength that suits most frames, and the noise about poses that are held to it."""
-    given, (model, readings, conditions) = conditions, _fixed((model, readings, conditions))
+    given = conditions
     xp, (recordings, frames, _) = namespace(model, readings, conditions), readings.shape
     readings = conditions.observed(model, readings).readings
     strength, tied = xp.ones((recordings, 1), model.dtype), None
@@ -76,16 +72,25 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
 
 def from_branches(model: Model, observed: Observed, conditions: Conditions, time: Timing, block: int) -> Anchors:
     """Start from the path through each frame's solutions that keeps one strength and does not jump."""
-    model, observed, conditions, time = _fixed((model, observed, conditions, time))
     frames, strength = observed.readings.shape[1], conditions.strength[:, None] / model.moment_unit
-    held = options_of(model, observed, strength, True)
-    chosen = over_windows(choose_block, None, (held, time.intervals.astype(model.dtype)), frames)
+    held = options_of(*fixed((model, observed, strength)), True)
+    chosen = over_windows(choose_block, None, (held, fixed(time.intervals).astype(model.dtype)), frames)
     step = max(1, frames // LARGE_SAMPLE)
-    seen, pose, anchored = jax.tree.map(lambda a: a[:, ::step], (observed, chosen.pose, chosen.anchored))
-    posed, dof = held_at(model, seen, pose, strength, anchored)
-    strength = (strength * (1 + change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
-        model.dtype
-    )
+    seen, some = jax.tree.map(lambda a: a[:, ::step], (observed, chosen))
+
+    def stepped(held: Numeric) -> Numeric:
+        posed, dof = held_at(model, seen, at_minima(model, seen, held, some, block).pose, held, some.anchored)
+        return (held * (1 + change_of_strength(model, evidence(model, posed, True, block), dof))).astype(model.dtype)
+
+    def following(live: Numeric) -> Numeric:
+        """The strength that the poses were fitted at, with the derivatives of a better one."""
+        return fixed(strength) + (live - fixed(live))
+
+    if is_traced(model, observed, strength):  # the second step leaves the value, and corrects the derivative
+        better = lax.fori_loop(0, 2, lambda _, last: stepped(following(last)), jnp.asarray(strength, model.dtype))
+    else:
+        better = stepped(strength)
+    chosen, strength = at_minima(model, observed, following(better), chosen, block), better
     tied = False if conditions.tied is None else conditions.tied[:, None]
     return Anchors(chosen._replace(ambiguous=chosen.ambiguous | tied), strength, chosen.anchored)
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import TINY, Numeric, dot, namespace, normalised
-from mptjax._core.lanes import Count, diagonal, quadratic, total
+from mptjax._core.arrays import TINY, Numeric, dot, is_traced, namespace, normalised
+from mptjax._core.lanes import Count, diagonal, identity, quadratic, total
 from mptjax._core.ranking import lowest, pick, repeats
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import median
@@ -23,8 +23,10 @@ from mptjax.smooth.anchors import VARIANCES, Chosen
 from mptjax.smooth.path import shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.fit import SEARCH_BLOCK
-from mptjax.solve.frames import Frames, Observed, prepare
+from mptjax.solve.frames import ANYWHERE, Frames, Observed, prepare
+from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Model
+from mptjax.solve.newton import normal_equations, solved
 from mptjax.solve.search import candidates, over_search_tiles
 from mptjax.solve.verdict import RIVAL
 
@@ -76,18 +78,44 @@ def _options_block(shared: tuple[Model, Array], rows: tuple[Observed, Array], co
         frames = prepare(model, part[0])
         frames = frames._replace(strength=part[1] / frames.scale)
         solutions, _, cost = candidates(model, frames, starts_for(frames), hold, STEPS)
-        pose, variances = solutions.pose, diagonal(solutions.covariance)
-        squared, along = dot(pose[3:], pose[3:]) + TINY, normalised(pose[3:])
-        radial = quadratic(solutions.covariance[3:, 3:], along)
-        variance = jnp.stack([total(variances[:3]) / 3, (total(variances[3:]) - radial) / (2 * squared)])
-        variance = jnp.fmax(jnp.fmin(variance, VARIANCES[1]), VARIANCES[0])
-        logarithm = jnp.stack([jnp.log(squared) / 2 + jnp.log(frames.scale), radial / squared])
-        found = Options(jnp.concatenate([pose[:3], along]), variance, logarithm, cost)
+        pose = solutions.pose
+        found = Options(*_described(pose, solutions.covariance, frames.scale), cost)
         cost = jnp.where(frames.used < model.unknowns, jnp.inf, cost)
         found = lowest(found._replace(cost=cost), cost + 1e3 * repeats(pose[:3], cost, SAME), OPTIONS)
         return jax.tree.map(lambda a: a.T, found)
 
     return over_search_tiles(solve, model, rows, count)
+
+
+def at_minima(model: Model, observed: Observed, strength: Numeric, chosen: Chosen, block: int) -> Chosen:
+    """The `chosen` poses, with the derivatives that follow from their being the best fits at this `strength`."""
+    if not is_traced(model, observed, strength):
+        return chosen
+    solve = functools.partial(map_blocks, _minima_block, model.holding(True), size=block)
+    return frame_by_frame(solve, (observed, strength, chosen))
+
+
+@Kernel
+def _minima_block(model: Model, rows: tuple[Observed, Array, Chosen], count: Count) -> Chosen:
+    observed, strength, chosen = rows
+    frames = prepare(model, observed)
+    frames = frames._replace(strength=strength / frames.scale)
+    safe = jnp.where(chosen.anchored, chosen.pose.T, ANYWHERE)
+    pose = stationary(model, frames, lax.stop_gradient(jnp.concatenate([safe[:3], safe[3:] * frames.strength])))
+    normal = normal_equations(model, frames, pose)
+    normal = jnp.where(chosen.anchored, normal, identity(len(normal), normal))
+    found = _described(pose, solved(frames, pose, normal).covariance, frames.scale)
+    moved = (jnp.where(chosen.anchored, part - lax.stop_gradient(part), 0).T for part in found[:2])
+    return chosen._replace(pose=chosen.pose + next(moved), variance=chosen.variance + next(moved))
+
+
+def _described(pose: Array, covariance: Array, scale: Array) -> tuple[Array, Array, Array]:
+    """The `pose`, `variance` and `strength` of an option, with the lanes last."""
+    variances, squared, along = diagonal(covariance), dot(pose[3:], pose[3:]) + TINY, normalised(pose[3:])
+    radial = quadratic(covariance[3:, 3:], along)
+    variance = jnp.stack([total(variances[:3]) / 3, (total(variances[3:]) - radial) / (2 * squared)])
+    logarithm = jnp.stack([jnp.log(squared) / 2 + jnp.log(scale), radial / squared])
+    return jnp.concatenate([pose[:3], along]), jnp.fmax(jnp.fmin(variance, VARIANCES[1]), VARIANCES[0]), logarithm
 
 
 def _felt(cost: Numeric, most: float = IMPOSSIBLE) -> Numeric:
