@@ -22,7 +22,14 @@ from mptjax.rig.rig import Rig
 
 
 def track_hybrid(
-    rig: Rig, readings: Any, times: Any, *, denoiser: Any = None, weights: Any = None, fused: bool = True
+    rig: Rig,
+    readings: Any,
+    times: Any,
+    *,
+    denoiser: Any = None,
+    weights: Any = None,
+    fused: bool = True,
+    average: str = "informative",
 ) -> Track:
     """`locate_pairs`, then the wavelet, then a GRU, for evenly spaced `readings` (T) taken at `times` (s).
 
@@ -34,11 +41,12 @@ def track_hybrid(
         fused: run all steps as one jitted function, which compiles anew for each shape of `readings`. Otherwise
             they run one after another, and share their compilations between recordings of any length, as they do
             with a function for a denoiser.
+        average: that of `locate_pairs`.
 
     The result is differentiable in the readings, the rig and the weights. A network gives no honest error, so
     `covariance` and `chi_square` are `None`. Each frame keeps the flags of its pair solution.
     """
-    job = pair_job(rig, readings)
+    job = pair_job(rig, readings, average)
     shape, recordings, times = job.shape, job.readings, checked_times(times, job.shape)
     weights = chosen_denoiser(denoiser, weights, (*shape, 3))
     fused = fused and isinstance(weights, Weights | None)  # a function need not be one that JAX can trace
@@ -46,7 +54,9 @@ def track_hybrid(
     if fused and can_screen(rig, job.model, recordings):
         conditions = conditions_of(job, None, kinds=())
         recordings, faults = conditions.observed(job.model, recordings).readings, conditions.faults
-    result: Any = (_as_one if fused else _steps)(rig, recordings, timing(times, len(recordings)), weights)
+    result: Any = (_as_one if fused else _steps)(
+        rig, recordings, timing(times, len(recordings)), weights, average=average
+    )
     unfitted = result.unfitted_background.reshape(shape[:-1])
     result = dataclasses.replace(result, times=None, unfitted_background=None)
     result = dataclasses.replace(job.shaped(result), unfitted_background=unfitted)
@@ -55,8 +65,8 @@ def track_hybrid(
     return dataclasses.replace(returned_like(result, readings), times=times, faults=faults or result.faults)
 
 
-def _steps(rig: Rig, readings: Numeric, time: Timing, denoiser: Any) -> Track:
-    fit = locate_pairs(rig, readings)
+def _steps(rig: Rig, readings: Numeric, time: Timing, denoiser: Any, *, average: str) -> Track:
+    fit = locate_pairs(rig, readings, average=average)
     position, step, moment = denoised(denoiser, fit.position, fit.moment)
     xp = namespace(position, time)
     known = xp.isfinite(fit.position[..., :1])
@@ -74,8 +84,8 @@ pipeline = Kernel(_steps)
 """The whole of `track_hybrid` after its checks. The pair solver takes most of it, so it has the solvers' options."""
 
 
-def _as_one(*arguments: Any) -> Track:
+def _as_one(*arguments: Any, average: str) -> Track:
     if is_traced(arguments):
-        return pipeline(*arguments)
+        return pipeline(*arguments, average=average)
     with jax.core.eval_context():
-        return pipeline.compiled()(*arguments)
+        return pipeline.compiled(average=average)(*arguments)

@@ -12,7 +12,8 @@ from mptjax._core.errors import InputError
 from mptjax._runtime.blocks import frame_by_frame, map_blocks, returned_like
 from mptjax.conditions.investigation import ADDITIVE
 from mptjax.conditions.survey import FEWEST
-from mptjax.paper.following import RUN, PairRows, pairs_block, pairs_block_size, sensor_pairs
+from mptjax.paper.average import AVERAGES, PairRows, pairs_block, pairs_block_size
+from mptjax.paper.following import RUN
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.recordings import Job
 from mptjax.results import Fit
@@ -20,17 +21,22 @@ from mptjax.rig.rig import Rig
 from mptjax.sources.dipole import Dipole
 
 
-def locate_pairs(rig: Rig, readings: Any, *, average: str = "weighted") -> Fit:
-    """The paper's pose for each frame of `readings` (T): the average of the solutions of all sensor pairs.
+def locate_pairs(rig: Rig, readings: Any, *, average: str = "informative") -> Fit:
+    """The paper's pose for each frame of `readings` (T): the average of the solutions of pairs of sensors.
 
-    The closed form is that of a point dipole, so a rig with another source is refused. Each pair takes Newton steps on
-    β from the previous frame's β. The roots of `solve_pair` give the first start, and a new one wherever Newton's
-    method fails. `average` is "mean", as in the paper, or "weighted", which favours the pairs that explain all channels
-    and gives wild ones next to no say. Sensors with fewer than three axes form no pairs. `covariance` is `None`.
+    Args:
+        average: "informative" pairs up each frame's best sensors, and counts each pair's pose by its information.
+            Its time is in proportion to the sensors. The others solve every pair: "mean" is the paper's plain mean,
+            and "weighted" favours the pairs that explain all channels.
+
+    The closed form is that of a point dipole, so a rig with another source is refused. Where every pair is solved,
+    as on two sensors, each takes Newton steps on β from the previous frame's β. The roots of `solve_pair` give the
+    first start, and a new one wherever Newton's method fails. Sensors with fewer than three axes form no pairs.
+    `covariance` is `None`.
     """
-    if average not in ("weighted", "mean"):
-        raise InputError(f"average must be 'weighted' or 'mean', got {average!r}")
-    job = pair_job(rig, readings)
+    job = pair_job(rig, readings, average)
+    if rig.counts.count(3) == 2:  # one pair leaves no choice, and needs continuity to tell its roots apart
+        average = "mean" if average == "mean" else "weighted"
     (count, frames, _), conditions = job.readings.shape, conditions_of(job, None, strength=True, kinds=ADDITIVE)
     strength = conditions.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
     series = PairRows(conditions.observed(job.model, job.readings), strength[:, None])
@@ -40,20 +46,22 @@ def locate_pairs(rig: Rig, readings: Any, *, average: str = "weighted") -> Fit:
         return namespace(array).pad(array, padding) if array.shape[1] == frames else array
 
     size = pairs_block_size(count * (frames + -frames % RUN))
-    solve = functools.partial(map_blocks, pairs_block, job.model, size=size, weighted=average == "weighted")
+    solve = functools.partial(map_blocks, pairs_block, job.model, size=size, average=average)
     rows = jax.tree.map(lambda a: a[:, :frames], frame_by_frame(solve, jax.tree.map(in_whole_runs, series)))
     return returned_like(dataclasses.replace(job.as_fit(conditions, rows), covariance=None), readings)
 
 
-def pair_job(rig: Rig, readings: Any) -> Job:
+def pair_job(rig: Rig, readings: Any, average: str) -> Job:
     """The job, if the pair solver can do it."""
+    if average not in AVERAGES:
+        raise InputError(f"average must be 'informative', 'weighted' or 'mean', got {average!r}")
     job = Job.of(rig, readings)
     if rig.source is not None and type(rig.source) is not Dipole:
         raise InputError(
             f"the paper's pair solver is for point dipoles, but this rig's source is a {type(rig.source).__name__}; "
             "use locate or track (--method fit or smooth), or give the rig a Dipole ([magnet] point = true)"
         )
-    if not len(sensor_pairs(rig.counts)):
+    if rig.counts.count(3) < 2:
         raise InputError("the pair solver needs at least two three-axis sensors; use locate (--method fit)")
     if not is_traced(rig.axes):
         for sensor in np.flatnonzero(np.equal(rig.counts, 3)):

@@ -1,6 +1,7 @@
 """The thorough search: many starts for each frame, which also shows whether its best pose has a rival."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,19 +12,24 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import dot
-from mptjax._core.lanes import Count, diagonal, map_tiles, outer, quadratic, tile_size, total
+from mptjax._core.lanes import Count, diagonal, map_selected, map_tiles, outer, quadratic, tile_size, total
 from mptjax._core.ranking import pick
+from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.kernels import Kernel
 from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, prepare
 from mptjax.solve.model import Model
-from mptjax.solve.newton import Poses, Solution, advance, descend, linearised, solved, with_strength
+from mptjax.solve.newton import LAST_GAIN, Poses, Solution, advance, descend, linearised, solved, with_strength
 from mptjax.solve.start import best_points, fine_grid
 from mptjax.solve.verdict import RIVAL, Rows, doubts, outside, report
 
 ROUGH_STEPS, STEPS = 12, 60
 """The most steps in each stage with even weights, and then with the true ones."""
+GLANCE = (1, 6)
+"""The steps of a first look at a closed form's starts: it only examines them, unless a known strength moves them."""
 ROUGH_NOISE = 0.01
 """The noise that even weights are scaled for, which sets how far their stages converge."""
+PLAIN = 2.0
+"""A root needs no search if its cost is commoner than this many deviations."""
 MOST_DISCOUNT = 30.0
 """Where frames fit worse than their noise allows, differences in chi-square count for up to this much less."""
 BEND = 2.5
@@ -48,7 +54,23 @@ class Starts:
 
 @Kernel
 def search_block(model: Model, rows: Observed, count: Count) -> Rows:
-    return over_search_tiles(_search, model, rows, count)
+    """The best pose of each frame. Starts from a closed form are solutions, and only doubtful frames descend."""
+    starts = over_search_tiles(lambda model, find, part: find(prepare(model, part)).T, model, rows, count)
+    size = len(starts)
+    tile = tile_size(size, model.channels, starts.shape[1])
+    search = jax.jit(functools.partial(_search, model))  # traced once, for its shapes and its use
+    first = np.int32(STEPS if (model.starts or Starts()).rough else GLANCE[model.strength is not None])
+    shapes, _ = jax.eval_shape(search, first, *jax.tree.map(lambda a: a[:tile], (rows, starts)))
+
+    def attempt(state: tuple[Array, tuple[Rows, Array]]) -> tuple[Array, tuple[Rows, Array]]:
+        steps, (_, doubtful) = state
+        return jnp.int32(STEPS), map_selected(
+            lambda part, _: search(steps, *part), (rows, starts), tile, doubtful, state[1]
+        )
+
+    blank = jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), shapes)
+    real = jnp.arange(size) < (size if count is None else count)
+    return lax.while_loop(lambda state: state[1][1].any(), attempt, (first, (blank, real)))[1][0]
 
 
 def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, count: Count) -> Any:
@@ -64,7 +86,7 @@ def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, cou
 
 
 def candidates(
-    model: Model, frames: Frames, starts: Candidates, hold: Any = True, steps: int = STEPS
+    model: Model, frames: Frames, starts: Candidates, hold: Any = True, steps: Any = STEPS
 ) -> tuple[Solution, Array, Array]:
     """Descend from each start. Returns the solutions, their normal equations and their costs, (·, starts, lanes).
 
@@ -111,15 +133,21 @@ def _with_far_side(model: Model, pose: Array, cost: Float[Array, "starts lanes"]
     return jnp.where(np.arange(len(cost))[:, None] == cost.argmax(0), image[:, None], poses).reshape(pose.shape)
 
 
-def _search(model: Model, starts_for: Callable[[Frames], Array], observed: Observed) -> Rows:
+def _search(model: Model, steps: Array, observed: Observed, starts: Array) -> tuple[Rows, Array]:
+    """The rows after so many `steps` from `starts` (lanes, starts, pose), and the frames that more steps may change."""
     frames, tolerance = prepare(model, observed), observed.noise.tolerance
-    solutions, normals, cost = candidates(model, frames, starts_for(frames))
+    solutions, normals, cost = candidates(model, frames, starts.T, steps=steps)
     cost -= solutions.chi_square * (1 - 1 / jnp.clip(tolerance, 1, MOST_DISCOUNT))
     best, normal = pick((solutions, normals), cost)
     rival = has_rival(solutions.pose, cost, best.pose, normal)
+    # A start that is no solution yet could become the best or a rival, if it already fits about as well.
+    contested = total((solutions.gain > LAST_GAIN["float32"]) & (cost < cost.min(0) + 2 * RIVAL), jnp.logical_or)
+    strained = cost.min(0) > chi_square_quantile(frames.used - model.unknowns, PLAIN)
     if model.is_sparse:
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
-    return report(model, frames, best, doubts(model, frames, observed, best), rival)
+    status = doubts(model, frames, observed, best)
+    doubtful = ((status != 0) | contested | strained) & (frames.used >= model.unknowns) & (steps < STEPS)
+    return report(model, frames, best, status, rival), doubtful
 
 
 def _bend(model: Model, frames: Frames, solution: Solution) -> Array:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -13,11 +14,11 @@ from mptjax._core.arrays import cross, dot, perpendiculars
 from mptjax._core.lanes import total
 from mptjax._core.ranking import lowest, repeats
 from mptjax.rig.rig import Rig
-from mptjax.solve.frames import ANYWHERE, Frames, each_start
+from mptjax.solve.frames import ANYWHERE, Frames
 from mptjax.solve.model import Model, model_of
 from mptjax.solve.newton import linearised
 from mptjax.solve.search import Candidates, Starts
-from mptjax.sparse.roots import STARTS, pair_starts
+from mptjax.sparse.roots import pair_starts
 
 PAIR = (3, 3)
 """The channels of each sensor."""
@@ -43,8 +44,8 @@ def solver_model(rig: Rig, dtype: np.dtype) -> Model:
 
 def likeliest_starts(model: Model, frames: Frames) -> Candidates:
     starts = in_pair_frame(model, frames, pair_starts)
-    wide = each_start(frames._replace(weights=frames.even, strength=None), STARTS)
-    misfit = linearised(model, wide, starts.reshape(len(starts), -1)).chi_square.reshape(STARTS, -1)
+    even = frames._replace(weights=frames.even, strength=None)
+    misfit = jax.vmap(lambda pose: linearised(model, even, pose).chi_square, 1)(starts)
     return lowest(starts, misfit + 1e3 * repeats(starts[:3], misfit, SAME_START), RootStarts.count)
 
 
@@ -65,5 +66,5 @@ def in_pair_frame(model: Model, frames: Frames, solver: Callable[..., Array], *p
     dual = jnp.stack([cross(rows[1], rows[2]), cross(rows[2], rows[0]), cross(rows[0], rows[1])])
     fields = total(dual * frames.values[:, None]) / dot(rows[0], dual[0])
     poses = solver(*(into(p - start) / length for p in positions), into(fields[:, 0]), into(fields[:, 1]))
-    poses = jnp.concatenate([start[..., None] + length * out_of(poses[:3]), length**3 * out_of(poses[3:])])
+    poses = jnp.concatenate([start[:, None] + length * out_of(poses[:3]), length**3 * out_of(poses[3:])])
     return jnp.where(jnp.isfinite(poses).all(0), poses, ANYWHERE)
