@@ -41,7 +41,9 @@ def informative_average(model: Model, frames: Frames) -> Average:
         two, their = restricted(model, frames, chosen[0])
         pose, _ = descend(*lax.stop_gradient((two, their)), lead, STEPS[lead.dtype.name])
         pose = finished(two, their, pose)
-        return pose, chosen[1] * normal_equations(two, their, pose)[:-1, :-1]
+        information = normal_equations(two, their, pose)[:-1, :-1]
+        # Only its shape counts. Its size would favour a pose that has strayed towards a sensor.
+        return pose, chosen[1] * information / (total(diagonal(information)[:3]) + TINY**0.5)
 
     poses, information = lax.map(solve, (pairs, counted))
     return Average(_combined(model, frames, lead, poses, information, counted[0]), counted[0], ambiguous)
@@ -50,13 +52,16 @@ def informative_average(model: Model, frames: Frames) -> Average:
 def _best_pairs(model: Model, frames: Frames) -> tuple[Pairs, Bool[Array, "pairs lanes"]]:
     """The pairs of each frame's best sensors, the best first, and whether each has all its channels."""
     triaxial = np.equal(model.counts, 3)
-    count = min(int(triaxial.sum()), max(FEWEST, int(triaxial.sum()) // 2))
+    count = int(triaxial.sum())
     whole = triaxial[:, None] & total(frames.weights > 0, jnp.logical_and)
     # A sensor's information on the position is (signal / noise)² / r², and its field falls as 1 / r³.
     merit = total((frames.values * frames.weights) ** 2) * jnp.cbrt(total(frames.values**2))
     ranked = lax.top_k(jnp.where(whole, merit, -1).T, count)[1].T
     # The best two sensors serve the first few. Later partners move down the ranks, so that no sensor's noise dominates.
-    places = np.array([(max(rank - FEWEST + 1 + k, k), rank) for rank in range(1, count) for k in range(min(rank, 2))])
+    places = np.array(
+        [(best, rank) for rank in range(1, min(count, FEWEST)) for best in range(min(rank, 2))]
+        + [((rank - FEWEST) // 2, rank) for rank in range(FEWEST, count)]
+    )
     return ranked[places], places[:, 1:] < whole.sum(0)
 
 
@@ -85,7 +90,8 @@ def _lead(model: Model, frames: Frames, pairs: Pairs, counted: Array) -> tuple[P
         rival = has_rival(roots, cost, best, normal_equations(two, their, best))
         better = counted[index] & ~sure & (lowest < least)
         lead, least, ambiguous = (jnp.where(better, *a) for a in ((best, lead), (lowest, least), (rival, ambiguous)))
-        return index + 1, lead, least, ambiguous, sure | (explains(model, frames, lead) & ~ambiguous)
+        sure |= explains(model, frames, lead) & ~ambiguous & (outside(model, lead[:3], unknown) < 1)
+        return index + 1, lead, least, ambiguous, sure
 
     zeros = jnp.zeros((model.unknowns, len(frames.scale)), frames.scale.dtype)
     start = (jnp.int32(0), zeros + ANYWHERE, zeros[0] + jnp.inf, zeros[0] > 0, ~counted[0])
