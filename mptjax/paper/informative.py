@@ -1,6 +1,6 @@
 """The average of each frame's most informative pairs, at a cost in proportion to the number of sensors.
 
-Each of the best sensors pairs with two better ones. A pair fixes some directions far better than others, so its pose
+Each sensor pairs with two better ones. A pair fixes some directions far better than others, so its pose
 counts by its information matrix, and a few pairs then do as well as all of them.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from mptjax._core.arrays import TINY
+from mptjax._core.arrays import TINY, normalised
 from mptjax._core.lanes import diagonal, identity, quadratic, sweep, total
 from mptjax._core.ranking import pick
 from mptjax.paper.one_pair import MOST_BEYOND, STEPS, WILD, Average, credit, explains, finished, misfit, restricted
@@ -21,8 +21,8 @@ from mptjax.solve.search import has_rival
 from mptjax.solve.verdict import RIVAL, outside
 from mptjax.sparse.pair import likeliest_starts
 
-FEWEST = 8
-"""The better half of the sensors holds at least half of the information. A small rig gives up to this many."""
+CHOICE = 8
+"""How many sensors each one chooses its partners from."""
 LEADS = 8
 """The most pairs whose roots are tried, in case the best are singular or hold a faulty sensor."""
 ROUNDS = 3
@@ -34,8 +34,9 @@ Pairs = Int[Array, "pairs 2 lanes"]
 def informative_average(model: Model, frames: Frames) -> Average:
     """The average pose of a tile of frames."""
     fixed = lax.stop_gradient((model, frames))
-    pairs, counted = _best_pairs(*fixed)
-    lead, ambiguous = _lead(*fixed, pairs[:LEADS], counted[:LEADS])
+    ranked, merit = _ranking(*fixed)
+    lead, ambiguous = _lead(*fixed, ranked, merit)
+    pairs, counted = _best_pairs(fixed[0], lead, ranked, merit)
 
     def solve(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
         two, their = restricted(model, frames, chosen[0])
@@ -49,32 +50,40 @@ def informative_average(model: Model, frames: Frames) -> Average:
     return Average(_combined(model, frames, lead, poses, information, counted[0]), counted[0], ambiguous)
 
 
-def _best_pairs(model: Model, frames: Frames) -> tuple[Pairs, Bool[Array, "pairs lanes"]]:
-    """The pairs of each frame's best sensors, the best first, and whether each has all its channels."""
+def _ranking(model: Model, frames: Frames) -> tuple[Int[Array, "ranks lanes"], Float[Array, "ranks lanes"]]:
+    """Each frame's three-axis sensors, the best first, and their merit, which is zero if a channel is missing."""
     triaxial = np.equal(model.counts, 3)
-    count = int(triaxial.sum())
     whole = triaxial[:, None] & total(frames.weights > 0, jnp.logical_and)
     # A sensor's information on the position is (signal / noise)² / r², and its field falls as 1 / r³.
     merit = total((frames.values * frames.weights) ** 2) * jnp.cbrt(total(frames.values**2))
-    ranked = lax.top_k(jnp.where(whole, merit, -1).T, count)[1].T
-    # The best two sensors serve the first few. Later partners move down the ranks, so that no sensor's noise dominates.
-    places = np.array(
-        [(best, rank) for rank in range(1, min(count, FEWEST)) for best in range(min(rank, 2))]
-        + [((rank - FEWEST) // 2, rank) for rank in range(FEWEST, count)]
-    )
-    return ranked[places], places[:, 1:] < whole.sum(0)
+    merit, ranked = lax.top_k(jnp.where(whole, merit + TINY, 0).T, model.counts.count(3))
+    return ranked.T, merit.T
 
 
-def _lead(model: Model, frames: Frames, pairs: Pairs, counted: Array) -> tuple[Poses, Array]:
+def _best_pairs(model: Model, lead: Poses, ranked: Array, merit: Array) -> tuple[Pairs, Bool[Array, "pairs lanes"]]:
+    """Each sensor with its two best partners among those ranked above it, and whether each pair has all its channels.
+
+    A pair tells most if both its sensors are good, and see the magnet from different sides.
+    """
+    sight = normalised(jnp.asarray(model.sensors)[:, 0, :, 0][:, ranked] - lead[:3, None])
+    own = np.arange(1, len(ranked))
+    # The window moves down the ranks, so that no sensor's noise is in a large share of the pairs.
+    others = np.maximum(own - CHOICE, 0) + np.arange(min(CHOICE, len(own)))[:, None]
+    parallax = total((sight[:, others] - sight[:, None, 1:]) ** 2)
+    worth = jnp.where((others < own)[..., None], parallax * merit[others] / (merit[others] + merit[1:] + TINY), -1)
+    best = pick(ranked[others], -worth)
+    second = pick(ranked[others], jnp.where(ranked[others] == best, 2, -worth))
+    pairs = jnp.stack([jnp.concatenate([best, second[1:]]), jnp.concatenate([ranked[1:], ranked[2:]])], 1)
+    return pairs, jnp.concatenate([merit[1:], merit[2:]]) > 0
+
+
+def _lead(model: Model, frames: Frames, ranked: Array, merit: Array) -> tuple[Poses, Array]:
     """The root that suits the whole rig, which shows every pair its own, and whether it has a rival."""
+    places = np.array([(best, rank) for rank in range(1, len(ranked)) for best in range(min(rank, 2))][:LEADS])
+    pairs, counted = ranked[places], merit[places[:, 1]] > 0
     # A root has the error of two sensors only. True weights would hold that against it more than being the wrong one.
-    even = frames._replace(
-        weights=frames.even
-        * jnp.sqrt(
-            total(total((frames.values * frames.weights) ** 2))
-            / (total(total((frames.values * frames.even) ** 2)) + TINY)
-        )
-    )
+    signal, evened = (total(total((frames.values * weights) ** 2)) for weights in (frames.weights, frames.even))
+    even = frames._replace(weights=frames.even * jnp.sqrt(signal / (evened + TINY)))
     unknown = jnp.eye(3, dtype=frames.scale.dtype)[..., None] / jnp.finfo(frames.scale.dtype).eps
 
     def against(pose: Poses) -> Array:

@@ -30,13 +30,13 @@ def locate_pairs(rig: Rig, readings: Any, *, average: str = "informative") -> Fi
             and "weighted" favours the pairs that explain all channels.
 
     The closed form is that of a point dipole, so a rig with another source is refused. Where every pair is solved,
-    as on two sensors, each takes Newton steps on β from the previous frame's β. The roots of `solve_pair` give the
+    as on two or three sensors, each takes Newton steps on β from the previous frame's β. The roots of `solve_pair` give the
     first start, and a new one wherever Newton's method fails. Sensors with fewer than three axes form no pairs.
     `covariance` is `None`.
     """
     job = pair_job(rig, readings, average)
-    if rig.counts.count(3) == 2:  # one pair leaves no choice, and needs continuity to tell its roots apart
-        average = "mean" if average == "mean" else "weighted"
+    if average == "informative" and rig.counts.count(3) <= 3:  # all pairs are needed, and continuity to tell the roots
+        average = "weighted"
     (count, frames, _), conditions = job.readings.shape, conditions_of(job, None, strength=True, kinds=ADDITIVE)
     strength = conditions.strength + (np.nan if frames <= FEWEST and rig.moment is None else 0)
     series = PairRows(conditions.observed(job.model, job.readings), strength[:, None])
