@@ -30,8 +30,8 @@ def locate_pairs(rig: Rig, readings: Any, *, average: str = "informative") -> Fi
             and "weighted" favours the pairs that explain all channels.
 
     The closed form is that of a point dipole, so a rig with another source is refused. Where every pair is solved,
-    as on two or three sensors, each takes Newton steps on β from the previous frame's β. The roots of `solve_pair` give the
-    first start, and a new one wherever Newton's method fails. Sensors with fewer than three axes form no pairs.
+    as on two or three sensors, each takes Newton steps on β from the previous frame's β. The roots of `solve_pair` give
+    the first start, and a new one wherever Newton's method fails. Sensors with fewer than three axes form no pairs.
     `covariance` is `None`.
     """
     job = pair_job(rig, readings, average)

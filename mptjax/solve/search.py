@@ -1,9 +1,8 @@
 """The thorough search: many starts for each frame, which also shows whether its best pose has a rival."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +17,24 @@ from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.kernels import Kernel
 from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, prepare
 from mptjax.solve.model import Model
-from mptjax.solve.newton import LAST_GAIN, Poses, Solution, advance, descend, linearised, solved, with_strength
+from mptjax.solve.newton import (
+    LAST_GAIN,
+    Poses,
+    Solution,
+    advance,
+    descend,
+    linearised,
+    normal_equations,
+    solved,
+    with_strength,
+)
 from mptjax.solve.start import best_points, fine_grid
 from mptjax.solve.verdict import RIVAL, Rows, doubts, outside, report
 
 ROUGH_STEPS, STEPS = 12, 60
 """The most steps in each stage with even weights, and then with the true ones."""
-GLANCE = (1, 6)
-"""The steps of a first look at a closed form's starts: it only examines them, unless a known strength moves them."""
+HOLDING_STEPS = 6
+"""The steps that take a root, whose strength is free, to the known one."""
 ROUGH_NOISE = 0.01
 """The noise that even weights are scaled for, which sets how far their stages converge."""
 PLAIN = 2.0
@@ -52,25 +61,73 @@ class Starts:
         return lambda frames: best_points(grid, frames)
 
 
+class _Progress(NamedTuple):
+    """A block's `poses` (frames, starts, pose), the frames that are `due` a verdict, and the starts `moving` before it."""
+
+    poses: Array
+    rows: Rows
+    due: Array
+    moving: Array
+    steps: Array
+
+
 @Kernel
 def search_block(model: Model, rows: Observed, count: Count) -> Rows:
-    """The best pose of each frame. Starts from a closed form are solutions, and only doubtful frames descend."""
-    starts = over_search_tiles(lambda model, find, part: find(prepare(model, part)).T, model, rows, count)
-    size = len(starts)
-    tile = tile_size(size, model.channels, starts.shape[1])
-    search = jax.jit(functools.partial(_search, model))  # traced once, for its shapes and its use
-    first = np.int32(STEPS if (model.starts or Starts()).rough else GLANCE[model.strength is not None])
-    shapes, _ = jax.eval_shape(search, first, *jax.tree.map(lambda a: a[:tile], (rows, starts)))
+    """The best pose of each frame, and whether it has a rival."""
+    if not (model.starts or Starts()).rough:
+        return _from_roots(model, rows, count)
 
-    def attempt(state: tuple[Array, tuple[Rows, Array]]) -> tuple[Array, tuple[Rows, Array]]:
-        steps, (_, doubtful) = state
-        return jnp.int32(STEPS), map_selected(
-            lambda part, _: search(steps, *part), (rows, starts), tile, doubtful, state[1]
+    def search(model: Model, starts_for: Callable[[Frames], Array], observed: Observed) -> Rows:
+        frames = prepare(model, observed)
+        return _verdict(model, frames, observed, *candidates(model, frames, starts_for(frames)))[0]
+
+    return over_search_tiles(search, model, rows, count)
+
+
+def _from_roots(model: Model, rows: Observed, count: Count) -> Rows:
+    """Judge every frame by its starts as they are. Only the open starts of doubtful frames descend, side by side."""
+
+    def begin(model: Model, starts_for: Callable[[Frames], Array], observed: Observed) -> tuple[Frames, Array]:
+        frames = prepare(model, observed)
+        return _transposed((frames, starts_for(frames)))
+
+    frames, poses = over_search_tiles(begin, model, rows, count)
+    size, starts, _ = poses.shape
+    tile = tile_size(size, model.channels, starts)
+
+    @jax.jit  # traced once, for its shapes and its use
+    def judge(part: tuple[Observed, Frames, Array], _: Any = None) -> tuple[Rows, Array]:
+        own, poses = _transposed(part[1:])
+        wide, pose = each_start(own, starts), poses.reshape(len(poses), -1)
+        found, unsettled = _verdict(
+            model, own, part[0], *_scored(model, wide, pose, normal_equations(model, wide, pose), starts)
         )
+        return found, unsettled.T
 
+    def improve(state: _Progress) -> _Progress:
+        def move(part: tuple[Array, Array], _: Array) -> Array:
+            own = _transposed(jax.tree.map(lambda a: a[part[0] // starts], frames))
+            return descend(model, own, part[1].T, state.steps)[0].T
+
+        flat = state.poses.reshape(size * starts, -1)
+        poses = map_selected(move, (jnp.arange(len(flat)), flat), tile, state.moving.ravel(), flat).reshape(
+            state.poses.shape
+        )
+        found, moving = map_selected(judge, (rows, frames, poses), tile, state.due, (state.rows, state.moving))
+        moving &= state.steps < STEPS
+        return _Progress(poses, found, moving.any(1), moving, jnp.int32(STEPS))
+
+    shapes, _ = jax.eval_shape(judge, jax.tree.map(lambda a: a[:tile], (rows, frames, poses)), np.int32(0))
     blank = jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), shapes)
     real = jnp.arange(size) < (size if count is None else count)
-    return lax.while_loop(lambda state: state[1][1].any(), attempt, (first, (blank, real)))[1][0]
+    moving = real[:, None] & np.full(starts, model.strength is not None)
+    return lax.while_loop(
+        lambda s: s.due.any(), improve, _Progress(poses, blank, real, moving, jnp.int32(HOLDING_STEPS))
+    ).rows
+
+
+def _transposed(tree: Any) -> Any:
+    return jax.tree.map(jnp.transpose, tree)
 
 
 def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, count: Count) -> Any:
@@ -86,7 +143,7 @@ def over_search_tiles(function: Callable[..., Any], model: Model, rows: Any, cou
 
 
 def candidates(
-    model: Model, frames: Frames, starts: Candidates, hold: Any = True, steps: Any = STEPS
+    model: Model, frames: Frames, starts: Candidates, hold: Any = True, steps: int = STEPS
 ) -> tuple[Solution, Array, Array]:
     """Descend from each start. Returns the solutions, their normal equations and their costs, (·, starts, lanes).
 
@@ -112,10 +169,16 @@ def candidates(
         pose, normal = lax.fori_loop(0, len(stages), stage, (pose, blank))
     else:
         pose, normal = descend(model, wide, pose, steps, hold)
+    return _scored(model, wide, pose, normal, count, hold)
+
+
+def _scored(
+    model: Model, wide: Frames, pose: Poses, normal: Array, count: int, hold: Any = True
+) -> tuple[Solution, Array, Array]:
     solution = solved(wide, pose, normal, hold)
     cost = solution.chi_square + jnp.minimum(outside(model, pose[:3], solution.covariance), 2 * RIVAL)
     cost = jnp.nan_to_num(cost, nan=jnp.inf)
-    return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], count, lanes), (solution, normal, cost))
+    return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], count, -1), (solution, normal, cost))
 
 
 def has_rival(poses: Candidates, cost: Array, best: Poses, normal: Array) -> Array:
@@ -133,21 +196,21 @@ def _with_far_side(model: Model, pose: Array, cost: Float[Array, "starts lanes"]
     return jnp.where(np.arange(len(cost))[:, None] == cost.argmax(0), image[:, None], poses).reshape(pose.shape)
 
 
-def _search(model: Model, steps: Array, observed: Observed, starts: Array) -> tuple[Rows, Array]:
-    """The rows after so many `steps` from `starts` (lanes, starts, pose), and the frames that more steps may change."""
-    frames, tolerance = prepare(model, observed), observed.noise.tolerance
-    solutions, normals, cost = candidates(model, frames, starts.T, steps=steps)
+def _verdict(
+    model: Model, frames: Frames, observed: Observed, solutions: Solution, normals: Array, cost: Array
+) -> tuple[Rows, Array]:
+    """The rows of the best solutions, and those of the others (starts, lanes) whose descent could change them."""
+    tolerance = observed.noise.tolerance
     cost -= solutions.chi_square * (1 - 1 / jnp.clip(tolerance, 1, MOST_DISCOUNT))
     best, normal = pick((solutions, normals), cost)
     rival = has_rival(solutions.pose, cost, best.pose, normal)
-    # A start that is no solution yet could become the best or a rival, if it already fits about as well.
-    contested = total((solutions.gain > LAST_GAIN["float32"]) & (cost < cost.min(0) + 2 * RIVAL), jnp.logical_or)
+    unsettled = ~(solutions.gain < LAST_GAIN[cost.dtype.name]) & (frames.used >= model.unknowns)
+    contested = total(unsettled & (cost < cost.min(0) + 2 * RIVAL), jnp.logical_or)
     strained = cost.min(0) > chi_square_quantile(frames.used - model.unknowns, PLAIN)
     if model.is_sparse:
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
     status = doubts(model, frames, observed, best)
-    doubtful = ((status != 0) | contested | strained) & (frames.used >= model.unknowns) & (steps < STEPS)
-    return report(model, frames, best, status, rival), doubtful
+    return report(model, frames, best, status, rival), unsettled & ((status != 0) | contested | strained)
 
 
 def _bend(model: Model, frames: Frames, solution: Solution) -> Array:
