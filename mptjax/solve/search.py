@@ -62,7 +62,7 @@ class Starts:
 
 
 class _Progress(NamedTuple):
-    """A block's `poses` (frames, starts, pose), the frames that are `due` a verdict, and the starts `moving` before it."""
+    """A block's `poses` (frames, starts, pose), the starts that are `moving` next, and the frames then `due`."""
 
     poses: Array
     rows: Rows
@@ -219,6 +219,8 @@ def _bend(model: Model, frames: Frames, solution: Solution) -> Array:
     column = pick(covariance[:, :3], -diagonal(covariance)[:3])
     along = column * lax.rsqrt(total(abs(column[:3]), jnp.maximum) + 1e-30)
     along = advance(model, solution.pose, along) - solution.pose
-    here, there = (linearised(model, frames, with_strength(frames, p)) for p in (solution.pose, solution.pose + along))
-    curvature = there.residual - here.residual + total(here.jacobian * along[:, None])
+    ends = jnp.stack([solution.pose, solution.pose + along])
+    both = jax.vmap(lambda pose: linearised(model, frames, with_strength(frames, pose)))(ends)
+    here = jax.tree.map(lambda a: a[0], both)
+    curvature = both.residual[1] - here.residual + total(here.jacobian * along[:, None])
     return jnp.nan_to_num(outer(BEND * total(covariance * jnp.sum(here.jacobian * curvature, 1)[:, None])))

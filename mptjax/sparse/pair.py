@@ -5,25 +5,20 @@ import functools
 from collections.abc import Callable
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from mptjax._core.arrays import cross, dot, perpendiculars
-from mptjax._core.lanes import total
-from mptjax._core.ranking import lowest, repeats
+from mptjax._core.lanes import stored, total
 from mptjax.rig.rig import Rig
 from mptjax.solve.frames import ANYWHERE, Frames
 from mptjax.solve.model import Model, model_of
-from mptjax.solve.newton import linearised
 from mptjax.solve.search import Candidates, Starts
-from mptjax.sparse.roots import pair_starts
+from mptjax.sparse.roots import best_starts
 
 PAIR = (3, 3)
 """The channels of each sensor."""
-SAME_START = 0.02
-"""Starts closer than this, in rig sizes, lead to one solution."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +38,7 @@ def solver_model(rig: Rig, dtype: np.dtype) -> Model:
 
 
 def likeliest_starts(model: Model, frames: Frames) -> Candidates:
-    starts = in_pair_frame(model, frames, pair_starts)
-    even = frames._replace(weights=frames.even, strength=None)
-    misfit = jax.vmap(lambda pose: linearised(model, even, pose).chi_square, 1)(starts)
-    return lowest(starts, misfit + 1e3 * repeats(starts[:3], misfit, SAME_START), RootStarts.count)
+    return in_pair_frame(model, frames, functools.partial(best_starts, count=RootStarts.count))
 
 
 def in_pair_frame(model: Model, frames: Frames, solver: Callable[..., Array], *positions: Array) -> Array:
@@ -64,7 +56,8 @@ def in_pair_frame(model: Model, frames: Frames, solver: Callable[..., Array], *p
 
     rows = model.axes.swapaxes(0, 1)
     dual = jnp.stack([cross(rows[1], rows[2]), cross(rows[2], rows[0]), cross(rows[0], rows[1])])
-    fields = total(dual * frames.values[:, None]) / dot(rows[0], dual[0])
-    poses = solver(*(into(p - start) / length for p in positions), into(fields[:, 0]), into(fields[:, 1]))
+    fields = stored(total(dual * frames.values[:, None]) / dot(rows[0], dual[0]))
+    fields = stored(total(basis.swapaxes(0, 1)[:, :, None] * fields[:, None]))
+    poses = stored(solver(*(into(p - start) / length for p in positions), fields[:, 0], fields[:, 1]))
     poses = jnp.concatenate([start[:, None] + length * out_of(poses[:3]), length**3 * out_of(poses[3:])])
     return jnp.where(jnp.isfinite(poses).all(0), poses, ANYWHERE)

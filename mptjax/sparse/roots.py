@@ -12,12 +12,19 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric, dot
-from mptjax._core.lanes import total
+from mptjax._core.lanes import stored
+from mptjax._core.ranking import lowest, repeats
 from mptjax.solve.planar import TINY, Vector, planar_position, pose_at, turned
 
 SAMPLES = 128
 STRETCHES = 6
 STARTS = STRETCHES + 2
+BRACKET = (0.999 * 2 ** (-1 / 3), 1.001 * 2 ** (1 / 3))
+"""The range of ρ, over that at which the fields balance. |B|r³ varies only twofold with direction."""
+SAME_START = 0.01
+"""Starts closer than this share of the sensors' distance lead to one solution."""
+
+Fields = Float[Array, "3 lanes"]
 
 
 def polynomial(rho: Array, b0: Vector, b1: Vector) -> Array:
@@ -45,15 +52,45 @@ def _bisect(function: Callable[[Array], Array], low: Array, high: Array, rising:
     return lax.fori_loop(0, steps, halve, (low + high) / 2)
 
 
-def pair_starts(b0: Float[Array, "3 lanes"], b1: Float[Array, "3 lanes"]) -> Float[Array, "pose starts lanes"]:
-    """Poses at every root of F, at its near-roots, and on the sensors' line. Many are not solutions.
+def pair_starts(b0: Fields, b1: Fields) -> Float[Array, "pose starts lanes"]:
+    """Poses at every root of F, at its near-roots, and on the sensors' line. Many are not solutions."""
+    return pose_at(_positions(b0, b1)[0], b0[:, None], b1[:, None])[0]
+
+
+def best_starts(b0: Fields, b1: Fields, count: int) -> Float[Array, "pose starts lanes"]:
+    """The `count` distinct ones of `pair_starts` that fit best."""
+    position, error = _positions(b0, b1)
+    position = lowest(position, error + 1e3 * repeats(position, error, SAME_START), count)
+    return pose_at(position, b0[:, None], b1[:, None])[0]
+
+
+def _positions(b0: Fields, b1: Fields) -> tuple[Float[Array, "3 starts lanes"], Float[Array, "starts lanes"]]:
+    """The starts' positions, each on its better branch, and their squared relative misfits."""
+    rho, balance = _roots(b0, b1)
+    both = stored(jnp.concatenate([_in_plane(rho, b0[:, None], b1[:, None]), _on_line(balance)], 2))
+    misfit = pose_at(both, b0[:, None, None], b1[:, None, None])[1]
+    error = stored(dot(misfit, misfit))
+    first = ~(error[1, :-1] < error[0, :-1])
+    # Two stretches that end at one near-root, or at a pair too close to part, take a branch each.
+    twin = (rho[1:] - rho[:-1] < 2e-4 * rho[1:]) & (first[1:] == first[:-1])
+    first = stored(first ^ jnp.pad(twin, ((1, 0), (0, 0))))
+
+    def chosen(a: Array) -> Array:
+        return jnp.concatenate([jnp.where(first, a[..., 0, :-1, :], a[..., 1, :-1, :]), a[..., -1, :]], -2)
+
+    return stored((chosen(both), chosen(error)))
+
+
+def _roots(b0: Fields, b1: Fields) -> tuple[Float[Array, "stretches lanes"], Float[Array, " lanes"]]:
+    """The ρ of each stretch, and that at which the fields balance.
 
     F is cut at its turning points. Each stretch between two of them holds one root at most, however close
     together the roots are, and a stretch with none yields its end nearest to zero.
     """
-    size0, size1 = jnp.sqrt(dot(b0, b0) + TINY), jnp.sqrt(dot(b1, b1) + TINY)
+    fields = stored(jnp.stack([b0, b1], 1))
+    size0, size1 = stored(jnp.sqrt(dot(fields, fields) + TINY))
     balance = jnp.cbrt(size1 / size0)
-    f0, f1 = (b0 / size1)[:, None], (b1 / size1)[:, None]
+    f0, f1 = stored(fields / size1).swapaxes(0, 1)[:, :, None]
 
     def value(t: Array) -> Array:
         return polynomial(t * balance, f0, f1)
@@ -64,7 +101,7 @@ def pair_starts(b0: Float[Array, "3 lanes"], b1: Float[Array, "3 lanes"]) -> Flo
     # Roots crowd just below t = 1, the more so the closer the fields are to parallel, so the samples do too.
     cosine = jnp.clip(dot(b0, b1) / (size0 * size1), 0.5, 1)
     centre, width = 1 - (1 - cosine) / 100, (1 - cosine) / 15 + 3e-4
-    first, last = (jnp.arcsinh((end - centre) / width) for end in (0.999 * 2 ** (-1 / 3), 1.001 * 2 ** (1 / 3)))
+    first, last = stored(jnp.arcsinh((np.array(BRACKET, b0.dtype)[:, None] - centre) / width))
 
     def sample(index: Numeric) -> Array:
         growth = jnp.exp(first + (last - first) * index / (SAMPLES - 1))
@@ -81,30 +118,23 @@ def pair_starts(b0: Float[Array, "3 lanes"], b1: Float[Array, "3 lanes"]) -> Flo
     _, cell = lax.fori_loop(0, SAMPLES - 1, count_cells, (zeros[0], zeros))
     rising = rises[0] ^ (np.arange(STRETCHES)[:, None] % 2 == 1)
     steps = 14 if b0.dtype == jnp.float32 else 26
-    turning = _bisect(slope, sample(cell), sample(jnp.minimum(cell + 1, SAMPLES - 1)), ~rising[:-1], steps - 4)
-    ends = jnp.concatenate([sample(zeros[:1]), turning, sample(zeros[:1] + SAMPLES - 1)])
-    rho = _bisect(value, ends[:-1], ends[1:], rising, steps + 4) * balance
-    return jnp.concatenate([_poses(rho, b0[:, None], b1[:, None]), _on_line(balance, b0, b1)], 1)
+    low, high = stored(sample(jnp.minimum(cell + np.arange(2, dtype=b0.dtype)[:, None, None], SAMPLES - 1)))
+    turning = _bisect(slope, low, high, ~rising[:-1], steps - 4)
+    ends = jnp.concatenate([zeros[:1] + BRACKET[0], turning, zeros[:1] + BRACKET[1]])
+    return stored(_bisect(value, ends[:-1], ends[1:], rising, steps + 4) * balance), balance
 
 
-def _poses(rho: Array, b0: Vector, b1: Vector) -> Array:
+def _in_plane(rho: Array, b0: Vector, b1: Vector) -> Float[Array, "3 2 stretches lanes"]:
+    """The position on each branch, in the plane that `rho` fixes."""
     u = rho**3 * b0
     d = u - b1
-    inverse = lax.rsqrt(d[1] ** 2 + d[2] ** 2 + TINY)
-    cos, sin = d[1] * inverse, d[2] * inverse
-    branch = jnp.array([1.0, -1.0], rho.dtype)[:, None, None]
-    flat = planar_position(turned(u, cos, -sin)[:, None], turned(b1, cos, -sin)[:, None], branch)
-    poses, misfit = pose_at(turned(flat, cos, sin), b0[:, None], b1[:, None])
-    error = total(misfit * misfit)
-    first = ~(error[1] < error[0])
-    # Two stretches that end at one near-root, or at a pair too close to part, take a branch each.
-    twin = jnp.concatenate(
-        [jnp.zeros_like(first[:1]), (rho[1:] - rho[:-1] < 2e-4 * rho[1:]) & (first[1:] == first[:-1])]
-    )
-    return jnp.where(first ^ twin, poses[:, 0], poses[:, 1])
+    cos, sin = stored(d[1:] * lax.rsqrt(d[1] ** 2 + d[2] ** 2 + TINY))
+    branch = np.array([1, -1], rho.dtype)[:, None, None]
+    flat = planar_position(*stored([turned(b, cos, -sin)[:, None] for b in (u, b1)]), branch)
+    return turned(stored(flat), cos, sin)
 
 
-def _on_line(rho: Array, b0: Vector, b1: Vector) -> Array:
+def _on_line(rho: Array) -> Float[Array, "3 2 1 lanes"]:
     """A magnet on the sensors' line gives parallel fields and no plane: it is between the sensors, or beyond."""
-    x = jnp.stack([rho / (rho + 1), rho / jnp.where(abs(rho - 1) < 1e-3, 1e-3, rho - 1)])
-    return pose_at(jnp.stack([x, 0 * x, 0 * x]), b0[:, None], b1[:, None])[0]
+    x = rho / jnp.stack([rho + 1, jnp.where(abs(rho - 1) < 1e-3, 1e-3, rho - 1)])
+    return np.eye(3, 1, dtype=rho.dtype)[..., None, None] * x[:, None]
