@@ -18,9 +18,9 @@ import mptjax as mpt
 from benchmarks.common import announce, header, row, sphere_rig
 
 SENSORS, FRAMES = (2, 8, 32, 128), 4096
-JUDGED = {8: 4096, 32: 512, 128: 128}
+JUDGED = {8: 4096, 128: 128}
 """The frames on which all pairs are solved, to compare errors."""
-BESIDE = [("locate", "paper", 100_000), ("locate_pairs", "cube", FRAMES), ("track_hybrid", "cube", FRAMES)]
+BESIDE = [("locate", "paper", 50_000), ("locate_pairs", "cube", FRAMES), ("track_hybrid", "cube", FRAMES)]
 REPEATS = 3
 
 
@@ -49,8 +49,9 @@ def in_turns(*calls):
 
 def scaling():
     header("function", "sensors", "µs a frame", "over a quarter of the sensors", "the same in processor time")
-    for method in ("locate_pairs", "track_hybrid"):
-        times = in_turns(*(functools.partial(measure, method, count, FRAMES) for count in SENSORS))[:, :2]
+    # Unfused, the hybrid does the same work with the pair solver's compilations.
+    for method, options in (("locate_pairs", {}), ("track_hybrid", {"fused": False})):
+        times = in_turns(*(functools.partial(measure, method, count, FRAMES, **options) for count in SENSORS))[:, :2]
         for index, count in enumerate(SENSORS):
             row(method, count, 1e6 * times[index, 0] / FRAMES, *(times[index] / times[index - 1] if index else "  "))
     header("sensors", "frames", "rms error (mm)", "over that of all weighted pairs")

@@ -162,7 +162,7 @@ def scaling(counts=(2, 3, 4, 6, 8, 12, 16)):
         readings = noisy(rig, position, moment, random)
         fits = (
             mpt.locate_pairs(rig, readings, average="mean"),
-            mpt.locate_pairs(rig, readings),
+            mpt.locate_pairs(rig, readings, average="weighted"),
             mpt.locate(rig, readings),
         )
         # Errors drawn from the bound's own Gaussians, so that medians compare.

@@ -99,6 +99,18 @@ def test_weighted_pairs_come_close_to_the_full_fit_on_skewed_sensors():
     assert np.quantile(np.linalg.norm(plain.position - position, axis=1), 0.98) < 1e-5
 
 
+@pytest.mark.parametrize("shape", [(8, 1, 1), (4, 2, 1)], ids=["collinear", "planar"])
+def test_informative_pairs_do_without_spoilt_sensors_on_flat_arrays(shape):
+    positions = np.indices(shape).reshape(3, -1).T * [0.16 / shape[0], 0.1, 0] - [0.02, 0, 0.03]
+    rig = CUBE.replace(positions=positions, noise=mpt.Noise(2e-8), range=1e-3, background="none")
+    position, moment = poses(300, 8)
+    readings = readings_of(rig, position, moment, seed=8)
+    readings[::3, 0], readings[::5, 10], readings[1, 3:] = np.nan, 1e-3, np.nan
+    fit, every = mpt.locate_pairs(rig, readings), mpt.locate_pairs(rig, readings, average="weighted")
+    assert fit.status[1] == mpt.Status.TOO_FEW_CHANNELS and fit.ok.mean() > 0.97
+    assert rms((fit.position - position)[2:]) < 1.3 * rms((every.position - position)[2:])
+
+
 def test_pairs_need_three_axis_sensors():
     with pytest.raises(mpt.InputError, match="two three-axis sensors"):
         mpt.locate_pairs(mpt.Rig(CUBE.positions, np.random.default_rng(0).normal(size=(8, 3))), np.ones((2, 8)))

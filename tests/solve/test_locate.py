@@ -135,6 +135,15 @@ def test_two_sensors_have_a_covariance_only_if_the_noise_is_known():
     assert mpt.locate(PAPER.replace(noise=None), readings).covariance is None
 
 
+def test_a_two_sensor_frame_is_searched_alike_among_any_others():
+    rig, readings = PAPER.replace(background="none"), readings_of(PAPER, *poses(3000, 8, strength=1e-3), seed=8)
+    order = np.random.default_rng(8).permutation(3000)
+    fit, shuffled = mpt.locate(rig, readings), mpt.locate(rig, readings[order])
+    assert (fit.chi_square > 0.1).any()  # some frames have no exact solution
+    np.testing.assert_array_equal(shuffled.status, fit.status[order])
+    np.testing.assert_allclose(shuffled.position, fit.position[order], atol=1e-6)
+
+
 @needs_measured
 @pytest.mark.parametrize(("run", "limit"), [(1, 0.40), (2, 0.34), (3, 0.34)])
 def test_measured_runs(run, limit):
