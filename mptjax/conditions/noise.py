@@ -136,7 +136,7 @@ def noise_of_residuals(residuals: Numeric, readings: Numeric, guess: NoiseLevel,
     # Short last axes are slow to reduce.
     counted, squares, readings, pattern = (
         xp.moveaxis(xp.broadcast_to(a, counted.shape), -1, 0)[:, None].copy()
-        for a in (counted, xp.where(counted, residuals**2, 0), xp.where(counted, readings, 0), pattern)
+        for a in (counted, xp.where(counted, residuals, 0) ** 2, xp.where(counted, readings, 0), pattern)
     )
 
     def under(trials: NoiseLevel, which: Any) -> tuple[Numeric, Numeric]:

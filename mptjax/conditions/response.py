@@ -12,20 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import Numeric
-from mptjax._core.statistics import OUTLYING, chi_square_quantile, variance_factor
+from mptjax._core.arrays import Numeric, norm
+from mptjax._core.statistics import OUTLYING, chi_square_quantile, median, variance_factor
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.disturbances.background import Background, update_background
 from mptjax.conditions.evidence import Posed, evidence
-from mptjax.conditions.sampling import Recordings, sample_frames
+from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
 from mptjax.conditions.survey import Surveyor
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import ANYWHERE
 from mptjax.solve.model import Model
 
-ROUNDS = 4
-"""A step leaves a tenth of the background's change undone, or with two sensors a third, as its weights change too."""
 Fitted = tuple[Numeric, Numeric, Numeric | None]
 """The absolute and the relative noise, and the background's knots if there is one."""
 
@@ -52,15 +50,16 @@ def responding(surveyor: Surveyor, readings: Recordings, conditions: Conditions,
             return _step(dataclasses.replace(surveyor, model=model), readings, start, size, field is not None)
 
         linear, zero = jax.linearize(step, *primals[:2], values[2])[1], jax.tree.map(jnp.zeros_like, values)
-        rounds = 1 if knots is None else ROUNDS
+        rounds = 1 if knots is None else surveyor.CONVERGED
         return values, lax.scan(lambda last, _: (linear(*tangents[:2], last[2]), None), zero, length=rounds)[0]
 
     absolute, relative, field = fitted(surveyor.model, readings, conditions)
-    if noise:
-        conditions = dataclasses.replace(
-            conditions, noise=conditions.noise._replace(absolute=absolute, relative=relative)
-        )
+    conditions = _with_noise(conditions, absolute, relative) if noise else conditions
     return conditions if field is None else _with_background(conditions, field)
+
+
+def _with_noise(conditions: Conditions, absolute: Numeric, relative: Numeric) -> Conditions:
+    return dataclasses.replace(conditions, noise=conditions.noise._replace(absolute=absolute, relative=relative))
 
 
 def _with_background(conditions: Conditions, knots: Numeric) -> Conditions:
@@ -71,18 +70,22 @@ def _step(surveyor: Surveyor, readings: Recordings, found: Conditions, size: int
     model, block = surveyor.model, surveyor.block
     readings = readings if found.usable is None else jnp.where(found.usable, readings, np.nan)
     sample, index = sample_frames(readings, size, surveyor.run)
+    if not model.noise_known:  # the ratio of the noise's parts is one of a few multiples of the typical reading
+        typical = nominal_noise(model, sample, found.observed(model, sample, index).disturbance).absolute
+        found = _with_noise(found, found.noise.absolute * typical / lax.stop_gradient(typical), found.noise.relative)
     seen = found.observed(model, sample, index)
     fits = fit_recordings(model, seen, block)
     counted = fits.status & ~Status.POOR_FIT.value == 0
     # A frame with no say must not put NaN into the gradient.
     position = jnp.where(counted[..., None], fits.position, model.origin + ANYWHERE * model.length)
     fits = fits._replace(moment=jnp.where(counted[..., None], fits.moment, model.moment_unit))
-    held = surveyor.held(fits, counted, jnp.nan_to_num(found.strength, nan=1.0))
+    held = surveyor.held(fits, counted, jnp.nan_to_num(median(norm(fits.moment), counted), nan=1.0))
     seen = seen._replace(readings=jnp.where(counted[..., None], sample, np.nan))
     left = evidence(model, Posed(seen, position, held.moment), held.pooled or model.strength is not None, block)
     dof, chi_square = held.dof * counted, lax.stop_gradient(left.chi_square)
     inlier = (dof > 0) & (chi_square <= variance_factor(chi_square, dof)[:, None] * chi_square_quantile(dof, OUTLYING))
-    growth = jnp.log(jnp.where(inlier, left.chi_square, 0).sum(-1) + 1e-30).astype(model.dtype) / 2
+    total = (jnp.where(inlier, left.chi_square, 0).sum(-1) + 1e-30).astype(model.dtype)
+    growth = jnp.sqrt(total / lax.stop_gradient(total))
     field = None
     if background:
         knots = found.disturbances[0].coefficients

@@ -31,7 +31,7 @@ from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import Rows
 
-ROUNDS = 12
+ROUNDS = {"float32": 12, "float64": 40}
 SPARE = 4096
 """The degrees of freedom of a sample, which fix the noise to 1%."""
 LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
@@ -48,8 +48,10 @@ LENIENT = 30.0
 """The tolerance that goes with a guessed noise. A guess is no reason to doubt a fit and search again."""
 ADRIFT, LOST = 0.25, 0.1
 """The fits are lost if under the first share can be trusted, or if they leave the second share of the reading."""
-SETTLED, RESTLESS = 10.0, 100.0
-"""The chi-square that a last update of the background may gain, and the gain that shows it to be undetermined."""
+SETTLED = {"float32": 10.0, "float64": 1e-5}
+"""The chi-square that a last update of the background may gain. In float64 it suits finite differences."""
+RESTLESS = 100.0
+"""The gain that shows a background to be undetermined."""
 BLURRED = 3.0
 """A background is undetermined if its own error moves each pose as much as the noise moves its position."""
 
@@ -159,6 +161,8 @@ class Surveyor:
     path: bool = False
     HELPED: ClassVar[float] = 1.05
     """The most misfit, over that with no background, at which a background is kept."""
+    CONVERGED: ClassVar[int] = 4
+    """The rounds that leave nothing of a small change in the background: each leaves a tenth."""
 
     def survey(self, readings: Recordings, strength: bool = False) -> Survey:
         """Survey each recording; for its `strength`, even if all else is known."""
@@ -343,8 +347,8 @@ class Surveyor:
         plain = found if not is_traced(first) and first.all() else choose(first, found, state.plain)
         ruling = self.ruling(signs, (found.misfit <= self.HELPED * plain.misfit) | (self.mode != "auto"))
         restart = first & ruling.restart
-        settled = (update.change < SETTLED) | (first & (update.level == 0))
-        done = (settled & ~restart) | (state.round + 1 >= ROUNDS)
+        settled = (update.change < SETTLED[self.model.dtype.name]) | (first & (update.level == 0))
+        done = (settled & ~restart) | (state.round + 1 >= ROUNDS[self.model.dtype.name])
         knots = choose(restart, uniform[:, None], update.knots)
         trial = found._replace(knots=knots, level=update.level, unfitted=ruling.undetermined)
         return _State(choose(done & ~ruling.helped, plain, trial), plain, state.round + 1, done)

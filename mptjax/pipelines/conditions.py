@@ -19,7 +19,7 @@ from mptjax.conditions.term import Term
 from mptjax.pipelines.path import with_path_strength
 from mptjax.pipelines.recordings import Job
 from mptjax.rig.rig import Rig
-from mptjax.sparse.anchors import with_one_magnet
+from mptjax.sparse.anchors import with_one_magnet, with_responding_noise
 from mptjax.sparse.survey import surveyor_for
 
 
@@ -58,14 +58,18 @@ def conditions_of(
     surveyor = surveyor_for(job.model, job.rig.background, job.block, path)
     times = None if times is None else times.reshape(-1, readings.shape[1])
     with np.errstate(all="ignore"):
-        conditions = estimate(job.rig, surveyor, job.readings, fixed(times), kinds, strength)
+        conditions = surveyed = estimate(job.rig, surveyor, job.readings, fixed(times), kinds, strength)
         if path and model.is_sparse:
             conditions = with_one_magnet(job.model, job.readings, conditions, job.block)
         elif path and times is not None:
             conditions = with_path_strength(job, conditions, fixed(times))
     if not traced:
         return fetched(conditions)
+    own_noise, surveyed = path and model.is_sparse, with_stated_delay(rig, surveyed, times)
     if model.noise_known:
-        conditions = dataclasses.replace(conditions, noise=nominal_noise(model, readings))
+        surveyed = dataclasses.replace(surveyed, noise=nominal_noise(model, readings))
+    live = responding(dataclasses.replace(surveyor, model=model), readings, surveyed, not own_noise)
+    noise = conditions.noise if own_noise and not model.noise_known else live.noise
+    conditions = dataclasses.replace(conditions, noise=noise, disturbances=live.disturbances)
     conditions = with_stated_delay(rig, conditions, times)
-    return responding(dataclasses.replace(surveyor, model=model), readings, conditions, not (path and model.is_sparse))
+    return with_responding_noise(model, readings, conditions) if own_noise else conditions

@@ -1,13 +1,14 @@
 """The noise, the strength and the start of a track, from each frame's several solutions."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import Numeric, fixed, is_traced, namespace
+from mptjax._core.arrays import Numeric, fixed, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, replaced_rows, rows_of, variance_factor
 from mptjax.conditions.clock import Timing
 from mptjax.conditions.conditions import Conditions
@@ -24,7 +25,7 @@ from mptjax.smooth.anchors import Anchors
 from mptjax.smooth.tiling import over_windows
 from mptjax.smooth.window import Smoothed
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import Observed
+from mptjax.solve.frames import NoiseLevel, Observed
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import RIVAL, Rows
 from mptjax.sparse.branches import at_minima, choose_block, common_strength, near_leaps, options_of
@@ -54,11 +55,20 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
         strength = xp.exp(logarithm)[:, None].astype(model.dtype)
     else:
         strength = strength * model.strength
-    seen = conditions.observed(
-        model, *sample_frames(readings, min(frames, int(np.clip(frames // 12, SAMPLE, LARGE_SAMPLE // 2))), RUN)
-    )
-    best = options_of(model, seen, strength, True)
-    posed, dof = held_at(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
+    seen = _sample(model, readings, conditions)
+
+    def examined(strength: Numeric) -> tuple[Posed, Numeric]:
+        best = options_of(model, seen, strength, True)
+        return held_at(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
+
+    def refined(state: tuple[Any, Numeric]) -> tuple[Any, Numeric]:
+        posed, dof = examined(state[1])
+        change = change_of_strength(model, evidence(model, posed, True, block), dof)
+        return state[0] + 1, (state[1] * (1 + change)).astype(model.dtype)
+
+    if model.dtype == np.float64 and model.strength is None:  # rounding at singular poses leaves the vote rough
+        strength = repeat_while(lambda s: s[0] < 2, refined, (np.int32(0), strength), xp is not np)[1]
+    posed, dof = examined(strength)
     if not model.noise_known:
         noise, model_error = _noise(model, readings, conditions, posed, dof, block)
         given, posed = dataclasses.replace(given, noise=noise, model_error=model_error), posed.with_noise(noise)
@@ -68,6 +78,26 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
     if is_traced(given, left) or model.channels > model.source.unknowns or frames <= 2 * FEWEST:
         return given
     return _slow(model, readings, given, np.flatnonzero(structure(left, dof, seen.readings, 1) > HINT), block)
+
+
+def _sample(model: Model, readings: Recordings, conditions: Conditions) -> Observed:
+    size = int(np.clip(readings.shape[1] // 12, SAMPLE, LARGE_SAMPLE // 2))
+    return conditions.observed(model, *sample_frames(readings, min(readings.shape[1], size), RUN))
+
+
+def with_responding_noise(model: Model, readings: Recordings, conditions: Conditions) -> Conditions:
+    """`conditions`, whose noise `with_one_magnet` found with no gradients, with the derivatives of the roughness's."""
+    if model.noise_known or readings.shape[1] <= 2 * FEWEST:
+        return conditions
+    readings = conditions.observed(model, readings).readings
+    live = jax.checkpoint(lambda *given: _roughness(*given[:2], _sample(*given)))(model, readings, conditions)
+
+    def following(found: Numeric, part: Numeric) -> Numeric:
+        part = jnp.where(part > 0, part, 1)
+        return found * (part / lax.stop_gradient(part))
+
+    parts = map(following, conditions.noise[:2], live[:2])
+    return dataclasses.replace(conditions, noise=NoiseLevel(*parts, conditions.noise.tolerance))
 
 
 def from_branches(model: Model, observed: Observed, conditions: Conditions, time: Timing, block: int) -> Anchors:
@@ -126,8 +156,7 @@ def _noise(
     )
     rough, agrees = found, np.zeros(len(readings), bool)
     if readings.shape[1] > 2 * FEWEST:
-        differences = third_differences(model, readings, seen.disturbance.mean(1, keepdims=True))
-        level = noise_of_residuals(*differences, guess, model.unslotted(model.absolute)[:, 0]).level
+        level = _roughness(model, readings, seen)
         rough = Estimate(level._replace(tolerance=xp.full_like(level.tolerance, ROUGH_TOLERANCE)), agrees)
         factor = variance_factor(evidence(model, posed.with_noise(rough.level), True, block).chi_square, dof)
         agrees = abs(xp.log(factor)) < AGREEMENT + 4 * xp.sqrt(2 / dof.sum(-1))
@@ -135,6 +164,12 @@ def _noise(
         estimate = noise_of_frames(model, posed, True, block, guess, dof)
         found = choose(xp.isfinite(sum(estimate.level)) & (dof.sum(-1) > FEWEST), estimate, found)
     return choose(agrees, rough, found)
+
+
+def _roughness(model: Model, readings: Recordings, seen: Observed) -> NoiseLevel:
+    differences = third_differences(model, readings, seen.disturbance.mean(1, keepdims=True))
+    guess = nominal_noise(model, seen.readings, seen.disturbance)
+    return noise_of_residuals(*differences, guess, model.unslotted(model.absolute)[:, 0]).level
 
 
 def _slow(model: Model, readings: Recordings, conditions: Conditions, hinted: np.ndarray, block: int) -> Conditions:

@@ -37,8 +37,8 @@ IMPOSSIBLE = 25.0
 """Costs beyond here count as equal too, so that one bad frame cannot decide."""
 TIE_BREAK = 0.02
 """The share of a cost that counts even where costs are taken as equal, so that a tie goes to the better fit."""
-STEPS = 8
-"""The steps from each start. The smoother polishes the ones that are chosen."""
+STEPS = {"float32": 8, "float64": 200}
+"""The most steps from each start. The smoother polishes those that are chosen, but a derivative needs the minimum."""
 SAME = 0.01
 """Solutions closer than this, in rig sizes, are one."""
 VAGUE = 0.2
@@ -77,7 +77,7 @@ def _options_block(shared: tuple[Model, Array], rows: tuple[Observed, Array], co
     def solve(model: Model, starts_for: Callable[[Frames], Array], part: tuple[Observed, Array]) -> Options:
         frames = prepare(model, part[0])
         frames = frames._replace(strength=part[1] / frames.scale)
-        solutions, _, cost = candidates(model, frames, starts_for(frames), hold, STEPS)
+        solutions, _, cost = candidates(model, frames, starts_for(frames), hold, STEPS[model.dtype.name])
         pose = solutions.pose
         found = Options(*_described(pose, solutions.covariance, frames.scale), cost)
         cost = jnp.where(frames.used < model.unknowns, jnp.inf, cost)
@@ -149,7 +149,8 @@ def common_strength(options: Options) -> tuple[Numeric, Numeric]:
 def choose_block(shared: None, rows: tuple[Options, Array], count: Count) -> Chosen:
     """The cheapest path through each window's options (Viterbi), given the intervals between its frames."""
     options = jax.tree.map(lambda a: jnp.moveaxis(a, (0, 1, 2), (-1, -2, -3)), rows[0])
-    intervals, usable = rows[1].T, options.cost.min(0) < IMPOSSIBLE
+    intervals = rows[1].T
+    usable = (options.cost.min(0) < IMPOSSIBLE) & (intervals > 0)  # padding has no cost, and no interval
     # A frame with no usable answer repeats the last that had one, so the path runs on across it.
     latest = lax.cummax(jnp.where(usable, jnp.arange(len(usable))[:, None], 0), 0)
     held = jax.tree.map(lambda a: jnp.take_along_axis(a, jnp.broadcast_to(latest, a.shape), -2), options)

@@ -60,6 +60,7 @@ def pair_starts(b0: Fields, b1: Fields) -> Float[Array, "pose starts lanes"]:
 def best_starts(b0: Fields, b1: Fields, count: int) -> Float[Array, "pose starts lanes"]:
     """The `count` distinct ones of `pair_starts` that fit best."""
     position, error = _positions(b0, b1)
+    error = jnp.maximum(error, jnp.finfo(error.dtype).eps)  # or rounding would choose among the exact ones
     position = lowest(position, error + 1e3 * repeats(position, error, SAME_START), count)
     return pose_at(position, b0[:, None], b1[:, None])[0]
 

@@ -36,7 +36,9 @@ def surveyor_for(model: Model, mode: str, block: int, path: bool) -> Surveyor:
 
 @dataclasses.dataclass(frozen=True)
 class _PoolingSurveyor(Surveyor):
-    """Holds all frames to one strength."""
+    """Holds all frames to one strength. Their weights then change with the background, which slows the rounds."""
+
+    CONVERGED: ClassVar[int] = 32
 
     @property
     def run(self) -> int:
