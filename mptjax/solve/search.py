@@ -39,6 +39,8 @@ ROUGH_NOISE = 0.01
 """The noise that even weights are scaled for, which sets how far their stages converge."""
 PLAIN = 2.0
 """A root needs no search if its cost is commoner than this many deviations."""
+NEAR_ROOT = 0.1
+"""A start that leaves under this share of the reading may lie beside a solution, however small the noise."""
 MOST_DISCOUNT = 30.0
 """Where frames fit worse than their noise allows, differences in chi-square count for up to this much less."""
 BEND = 2.5
@@ -205,7 +207,8 @@ def _verdict(
     best, normal = pick((solutions, normals), cost)
     rival = has_rival(solutions.pose, cost, best.pose, normal)
     unsettled = ~(solutions.gain < LAST_GAIN[cost.dtype.name]) & (frames.used >= model.unknowns)
-    contested = total(unsettled & (cost < cost.min(0) + 2 * RIVAL), jnp.logical_or)
+    near = solutions.chi_square < NEAR_ROOT**2 * total(total((frames.values * frames.weights) ** 2))
+    contested = total(unsettled & (near | (cost < cost.min(0) + 2 * RIVAL)), jnp.logical_or)
     strained = cost.min(0) > chi_square_quantile(frames.used - model.unknowns, PLAIN)
     if model.is_sparse:
         best = best._replace(covariance=best.covariance + _bend(model, frames, best))
