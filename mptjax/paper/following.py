@@ -69,7 +69,7 @@ def sensor_pairs(counts: tuple[int, ...]) -> np.ndarray:
     return np.array(list(itertools.combinations(np.flatnonzero(np.equal(counts, 3)), 2))).reshape(-1, 2)
 
 
-def average_of_all(model: Model, frames: Frames, strength: Array, weighted: bool) -> Average:
+def average_of_all(model: Model, frames: Frames, strength: Numeric, weighted: bool) -> Average:
     """The average of every pair's pose. If `weighted`, each counts by how well it explains all the channels."""
 
     def add(tally: _Tally, pair: Numeric) -> tuple[_Tally, None]:

@@ -98,12 +98,13 @@ def _lead(model: Model, frames: Frames, ranked: Array, merit: Array) -> tuple[Po
         best, lowest = pick((roots, cost), cost)
         rival = has_rival(roots, cost, best, normal_equations(two, their, best))
         better = counted[index] & ~sure & (lowest < least)
-        lead, least, ambiguous = (jnp.where(better, *a) for a in ((best, lead), (lowest, least), (rival, ambiguous)))
+        lead, least = jnp.where(better, best, lead), jnp.where(better, lowest, least)
+        ambiguous = jnp.where(better, rival, ambiguous)
         sure |= explains(model, frames, lead) & ~ambiguous & (outside(model, lead[:3], unknown) < 1)
         return index + 1, lead, least, ambiguous, sure
 
     zeros = jnp.zeros((model.unknowns, len(frames.scale)), frames.scale.dtype)
-    start = (jnp.int32(0), zeros + ANYWHERE, zeros[0] + jnp.inf, zeros[0] > 0, ~counted[0])
+    start: tuple[Array, ...] = (jnp.int32(0), zeros + ANYWHERE, zeros[0] + jnp.inf, zeros[0] > 0, ~counted[0])
     _, lead, _, ambiguous, _ = lax.while_loop(lambda s: (s[0] < len(pairs)) & ~s[-1].all(), attempt, start)
     return lead, ambiguous
 

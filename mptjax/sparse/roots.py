@@ -124,14 +124,14 @@ def _roots(b0: Fields, b1: Fields) -> tuple[Float[Array, "stretches lanes"], Flo
     return stored(_bisect(value, ends[:-1], ends[1:], rising, steps + 4) * balance), balance
 
 
-def _in_plane(rho: Array, b0: Vector, b1: Vector) -> Float[Array, "3 2 stretches lanes"]:
+def _in_plane(rho: Array, b0: Vector, b1: Vector) -> Float[Numeric, "3 2 stretches lanes"]:
     """The position on each branch, in the plane that `rho` fixes."""
     u = rho**3 * b0
     d = u - b1
     cos, sin = stored(d[1:] * lax.rsqrt(d[1] ** 2 + d[2] ** 2 + TINY))
     branch = np.array([1, -1], rho.dtype)[:, None, None]
-    flat = planar_position(*stored([turned(b, cos, -sin)[:, None] for b in (u, b1)]), branch)
-    return turned(stored(flat), cos, sin)
+    flat0, flat1 = stored([turned(b, cos, -sin)[:, None] for b in (u, b1)])
+    return turned(stored(planar_position(flat0, flat1, branch)), cos, sin)
 
 
 def _on_line(rho: Array) -> Float[Array, "3 2 1 lanes"]:
