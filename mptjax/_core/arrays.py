@@ -68,6 +68,13 @@ def repeat_while(again: Callable[[Tree], Any], step: Callable[[Tree], Tree], sta
     return state
 
 
+def only_where(kept: Numeric, values: Same) -> Same:
+    """`values` with zeros where not `kept`, whose axes are their leading ones."""
+    if (xp := namespace(kept, values)) is np and kept.all():
+        return values
+    return xp.where(kept.reshape(kept.shape + (1,) * (values.ndim - kept.ndim)), values, 0)
+
+
 def working_dtype(array: Numeric) -> np.dtype:
     """The precision to compute in: that of `array`, or float32 while JAX's x64 mode is off."""
     return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))

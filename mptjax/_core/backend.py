@@ -5,9 +5,14 @@ from typing import Any
 import jax
 
 
+def setting(name: str) -> Any:
+    """One of JAX's. Its `config.values` would gather them all, which takes as long as fitting a frame."""
+    return getattr(jax.config, name)
+
+
 def default_device() -> Any:
     """The device, or the name of the platform, that `jax.default_device` has chosen; `None` if it has not."""
-    return jax.config.values["jax_default_device"]
+    return setting("jax_default_device")
 
 
 def on_cpu() -> bool:

@@ -29,7 +29,9 @@ def median(values: Numeric, where: Numeric) -> Numeric:
 def chi_square_quantile(dof: Scalar, sigmas: float) -> Scalar:
     """The chi-square that is as rare as `sigmas` standard deviations of a Gaussian (Wilson and Hilferty)."""
     dof = namespace(dof).maximum(dof, 1)
-    return dof * (1 - 2 / (9 * dof) + sigmas * (2 / (9 * dof)) ** 0.5) ** 3
+    variance = 2 / (9 * dof)
+    root = 1 - variance + sigmas * variance**0.5
+    return dof * root * root * root
 
 
 def deviations(chi_square: Numeric, dof: Numeric) -> Numeric:
@@ -62,6 +64,8 @@ def replaced_rows(whole: Tree, which: Any, part: Tree) -> Tree:
 def choose(condition: Numeric, first: Any, second: Any) -> Any:
     """For each recording, the leaves of `first` where `condition` holds and otherwise those of `second`."""
     xp = namespace(condition, first, second)
+    if xp is np and not condition.any():
+        return second
     return jax.tree.map(
         lambda a, b: xp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b).astype(b.dtype), first, second
     )

@@ -1,6 +1,6 @@
 """Cutting series into overlapping windows, and joining the windows' results."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
@@ -58,10 +58,12 @@ class Windows(NamedTuple):
         window = np.repeat(np.arange(len(starts)), np.diff(self.seams))
         return namespace(windows).take(whole, window * self.length + np.arange(self.frames) - starts[window], 1)
 
-    def places(self, numbers: range) -> list[tuple[tuple[int, slice], slice]]:
-        """For each of these windows: where its own frames lie in the series, and in itself."""
-        starts, seams = self.starts.tolist(), self.seams.tolist()
+    def places(self, numbers: range) -> list[tuple[tuple[Any, slice], tuple[Any, slice]]]:
+        """Where these windows' own frames lie in the series, and in what `cut` gives for them."""
+        if len(starts := self.starts.tolist()) == 1:
+            return [(np.s_[numbers.start : numbers.stop, :], np.s_[:, : self.frames])]
+        seams = self.seams.tolist()
         return [
-            ((which, slice(seams[k], seams[k + 1])), slice(seams[k] - starts[k], seams[k + 1] - starts[k]))
-            for which, k in (divmod(number, len(starts)) for number in numbers)
+            (np.s_[which, seams[k] : seams[k + 1]], np.s_[index, seams[k] - starts[k] : seams[k + 1] - starts[k]])
+            for index, (which, k) in enumerate(divmod(number, len(starts)) for number in numbers)
         ]

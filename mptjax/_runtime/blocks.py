@@ -1,6 +1,7 @@
 """Running a jitted function over any number of rows, with few compilations and every core."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -16,52 +17,66 @@ from mptjax._core.lanes import map_selected
 from mptjax._runtime import traces
 from mptjax._runtime.devices import on_every_device, on_host
 from mptjax._runtime.kernels import Kernel
-from mptjax._runtime.threads import in_parallel
+from mptjax._runtime.threads import cores, in_parallel
+
+TILE = 256
+"""The most rows that a kernel works on at once on a CPU."""
 
 
 def block_size(rows: int, values_per_row: int) -> int:
     """One of three powers of two, so that recordings of any length share their compilations."""
     if rows <= 8:
         return 8
-    budget, middle, most = (1 << 20, 1 << 10, 1 << 14) if on_cpu() else (1 << 25, 1 << 13, 1 << 18)
+    budget, middle, most = (1 << 20, 1 << 10, 1 << 13) if on_cpu() else (1 << 25, 1 << 13, 1 << 18)
     largest = min(most, max(128, 1 << (budget // values_per_row).bit_length() - 1))
     return largest if rows > 1 << 14 else min(largest, middle)
 
 
-def map_blocks(kernel: Kernel, shared: Any, rows: Any, size: int, copy: bool = True, **static: Any) -> Any:
+def map_blocks(
+    kernel: Kernel, shared: Any, rows: Any, size: int, taken: Callable[[Any], Any] | None = None, **static: Any
+) -> Any:
     """`kernel(shared, block of rows, count, **static)` over all `rows`, a pytree with one leading axis.
 
-    Blocks are padded with zeros to `size`, and `count` says how many rows are real. Rows on an accelerator stay there,
-    and traced ones are looped over inside the trace, with `None` for the count. Others give NumPy results, which
-    without `copy` may be read-only.
+    Blocks are padded to `size`, and `count` says how many rows are real. Rows on an accelerator stay there,
+    and traced ones are looped over inside the trace, with `None` for the count. Others give NumPy results: all
+    that the kernel gives, or what is `taken` from that, which may be read-only.
     """
     leaves, structure = jax.tree.flatten(rows)
-    length = len(leaves[0])
+    length, take = len(leaves[0]), taken or (lambda results: results)
     if is_traced(shared, leaves):
-        return _map_traced(functools.partial(kernel, **static), shared, rows, length, size)
+        return take(_map_traced(functools.partial(kernel, **static), shared, rows, length, size))
     if length > size and default_device() is None and (devices := jax.local_device_count()) > 1 and on_host(leaves):
         run, size = on_every_device(kernel, **static), size * devices
     else:
         run = functools.partial(traces.run, kernel, **static)
 
-    def compute(start: int) -> Any:
+    def compute(start: int, step: int = size) -> Any:
         with jax.core.eval_context():  # constants inside a caller's jit are solved here and now
             block = jax.tree.unflatten(structure, [_padded(leaf[start : start + size], size) for leaf in leaves])
-            return run(shared, block, np.int32(min(size, length - start)))
+            return run(shared, block, np.int32(min(step, length - start)))
 
     if not on_host(leaves):
         blocks = [compute(start) for start in range(0, max(length, 1), size)]
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:length], *blocks)
+        return take(jax.tree.map(lambda *parts: jnp.concatenate(parts)[:length], *blocks))
     leaves = [np.asarray(leaf) for leaf in leaves]
     if length <= size:
-        return jax.tree.map(lambda part: np.array(np.asarray(part)[:length], copy=copy), compute(0))
-    results = Gathered((length,))
+        return take(jax.tree.map(lambda part: np.array(np.asarray(part)[:length], copy=not taken), compute(0)))
+    results, step = Gathered((length,)), _even_share(length, size)
 
     def store(start: int) -> None:
-        results.put(compute(start), [(slice(start, start + size), slice(length - start))])
+        found = take(jax.tree.map(np.asarray, compute(start, step)))
+        results.put(found, [(slice(start, start + step), slice(min(step, length - start)))])
 
-    in_parallel(store, range(0, length, size))
+    in_parallel(store, range(0, length, step))
     return results.tree
+
+
+def _even_share(length: int, size: int) -> int:
+    """How many rows of each block count, so that no core is left with a last block alone. Tiles stay whole."""
+    if size <= TILE or not on_cpu():
+        return size
+    blocks = math.ceil(length / size / cores()) * cores()
+    return min(size, math.ceil(length / blocks / TILE) * TILE)
 
 
 class Gathered:
@@ -73,13 +88,20 @@ class Gathered:
 
     def put(self, parts: Any, places: list[tuple[Any, Any]]) -> None:
         """Copy each of the `places`, an index into the whole and one into the `parts`."""
-        parts = jax.tree.map(np.asarray, parts)
         with self.allocating:
             if self.tree is None:
-                self.tree = jax.tree.map(lambda a: np.empty(self.shape + a.shape[self.axes :], a.dtype), parts)
+                self.tree = jax.tree.map(lambda a: aligned(self.shape + a.shape[self.axes :], a.dtype), parts)
         for whole, part in zip(jax.tree.leaves(self.tree), jax.tree.leaves(parts), strict=True):
             for there, here in places:
                 whole[there] = part[here]
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array. A large one starts on a cache line, so that XLA can read it without a copy."""
+    if (size := math.prod(shape) * dtype.itemsize) < 1 << 14:
+        return np.empty(shape, dtype)
+    spare = np.empty(size + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def frame_by_frame(function: Callable[[Any], Any], series: Any) -> Any:
@@ -106,7 +128,7 @@ def redo_rows(kernel: Kernel, shared: Any, rows: Any, size: int, selected: Any, 
         )  # whole blocks, so that their number does not recompile these steps
         better = map_blocks(kernel, shared, jax.tree.map(lambda a: a[at], rows), size, **static)
         return jax.tree.map(lambda whole, part: whole.at[at].set(part), results, better)
-    better = map_blocks(kernel, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size, False, **static)
+    better = map_blocks(kernel, shared, jax.tree.map(lambda a: np.asarray(a)[at], rows), size, **static)
     for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(better), strict=True):
         whole[at] = part
     return results
@@ -121,8 +143,8 @@ def _padded(array: Numeric, size: int) -> Numeric:
         return array
     if not isinstance(array, np.ndarray):
         return jnp.pad(array, [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1))
-    padded = np.zeros((size, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
+    padded = aligned((size, *array.shape[1:]), array.dtype)
+    padded[: len(array)], padded[len(array) :] = array, 0
     return padded
 
 

@@ -16,6 +16,8 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
+from mptjax._core.backend import setting
+
 FOLDER, LEAST_TIME = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 KEPT_DAYS = 60
 """The age at which an entry leaves mptjax's own folder. Each release and each rig adds some megabytes."""
@@ -29,8 +31,8 @@ _compiling: list[dict[str, Any]] = []
 def caching() -> Iterator[Path | None]:
     """Keep all that is compiled within, in the folder that this gives. JAX's settings are put back afterwards."""
     with _lock:
-        before = _compiling[0] if _compiling else {name: jax.config.values[name] for name in (FOLDER, LEAST_TIME)}
-        folder = _usable(before[FOLDER]) if jax.config.values["jax_enable_compilation_cache"] else None
+        before = _compiling[0] if _compiling else {name: setting(name) for name in (FOLDER, LEAST_TIME)}
+        folder = _usable(before[FOLDER]) if setting("jax_enable_compilation_cache") else None
         if not _compiling and folder:
             jax.config.update(FOLDER, folder)
             jax.config.update(LEAST_TIME, 0.0)

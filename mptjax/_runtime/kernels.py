@@ -13,15 +13,21 @@ Options = Callable[[], dict[str, Any] | None]
 
 
 def for_solvers() -> dict[str, Any] | None:
-    """The CPU compiler of jax 0.10 otherwise leaves loops unvectorised and drops barriers, at a third of the speed."""
-    tuned = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
-    return tuned if on_cpu() and jax.__version_info__ < (0, 11) else None
+    """A CPU's widest vectors, which gain a quarter where they have 512 bits.
+
+    The compiler of jax 0.10 also has to be told to vectorise loops and keep barriers, for three times the speed.
+    """
+    if not on_cpu():
+        return None
+    older = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
+    return {"xla_cpu_prefer_vector_width": 512} | (older if jax.__version_info__ < (0, 11) else {})
 
 
 def for_recursions() -> dict[str, Any] | None:
     """At higher levels the CPU compiler unrolls a loop over 32 lanes and then leaves it scalar, at half the speed."""
-    tuned = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    return for_solvers() or (tuned if on_cpu() else None)
+    if (options := for_solvers()) is None or jax.__version_info__ < (0, 11):
+        return options
+    return options | {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def for_networks() -> None:

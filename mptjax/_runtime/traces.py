@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from mptjax._core.backend import default_device, on_cpu
+from mptjax._core.backend import default_device, on_cpu, setting
 from mptjax._runtime.cache import caching
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.progress import remarking
@@ -36,7 +36,7 @@ def run(kernel: Kernel, *arguments: Any, **static: Any) -> Any:
     """`kernel(*arguments, **static)`, from the host. It is compiled when first called with arguments of this kind."""
     leaves, structure = jax.tree.flatten(arguments)
     kinds: Any = tuple([(leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else type(leaf) for leaf in leaves])
-    settings = (on_cpu(), *map(jax.config.values.get, SETTINGS))
+    settings = (on_cpu(), *map(setting, SETTINGS))
     loaded = _loaded(kernel, tuple(static.items()), structure, kinds, settings, default_device())
     if loaded.function is None:
         with remarking("compiling, for the first call only"), loaded.lock, caching() as folder:

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, namespace, unit
+from mptjax._core.arrays import TINY, Numeric, dot, namespace, unit
 from mptjax._core.lanes import (
     Count,
     gram,
     map_tiles,
     position_variance,
+    quadratic,
     stored,
     sweep_with_determinant,
     tile_size,
@@ -58,6 +59,7 @@ class Evidence(NamedTuple):
     uniform field before that. `volume` is the rest of −2 log likelihood, restricted to what a pose leaves. `scale` is
     the typical reading and `deviation` the typical noise, in µT. Each channel's `residual` is in deviations.
     A noisy pose is biased, and `curvature` is the most chi-square that this leaves for an unknown to explain.
+    If it was free, `strength` (A·m²) is the frame's best under this noise, with its relative `strength_variance`.
     """
 
     reduced: Numeric
@@ -67,6 +69,8 @@ class Evidence(NamedTuple):
     deviation: Numeric
     residual: Numeric
     curvature: Numeric
+    strength: Numeric
+    strength_variance: Numeric
 
     @property
     def chi_square(self) -> Numeric:
@@ -88,6 +92,15 @@ class Leverage(NamedTuple):
 def evidence(model: Model, posed: Posed, hold: bool, size: int) -> Evidence:
     """The evidence of the frames. With `hold`, their moments can only turn."""
     return frame_by_frame(lambda rows: map_blocks(_evidence_block, _shared(model, hold), rows, size), posed)
+
+
+def deviance(model: Model, posed: Posed, hold: bool, size: int) -> tuple[Numeric, Numeric]:
+    """The `chi_square` and `volume` of the evidence, without copying the rest."""
+
+    def wanted(found: Evidence) -> tuple[Numeric, Numeric]:
+        return found.chi_square, found.volume
+
+    return frame_by_frame(lambda rows: map_blocks(_evidence_block, _shared(model, hold), rows, size, wanted), posed)
 
 
 def leverage(model: Model, posed: Posed, hold: bool, size: int) -> Leverage:
@@ -140,6 +153,7 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> E
         normal = gram(equations.jacobian, stored(jnp.concatenate(others)))
         swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose, hold)[0], size)
         log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1))[0])
+        best = pose[3:] + swept[3:size, -1]
         return Evidence(
             swept[size:, size:].transpose(2, 0, 1),
             normal[size:, size:][UNIFORM, UNIFORM].transpose(2, 0, 1),
@@ -148,6 +162,8 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> E
             frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
             _by_channel(model, equations.residual - total(equations.jacobian * swept[:size, -1, None]))[:, 0],
             POWER**2 * jnp.fmin(-position_variance(swept) / model.nearest_sensor(pose[:3]) ** 2, WIDE**2),
+            model.moment_unit * frames.scale * jnp.sqrt(dot(best, best) + TINY),
+            -quadratic(swept[3:size, 3:size], pose[3:]) / (dot(pose[3:], pose[3:]) ** 2 + TINY),
         )
 
     return map_tiles(tile, rows, tile_size(*rows.observed.readings.shape), count)

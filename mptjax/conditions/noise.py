@@ -1,5 +1,6 @@
 """The one noise estimator: the absolute and relative parts that best explain some residuals."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from mptjax._core.statistics import (
     replaced_rows,
     variance_factor,
 )
-from mptjax.conditions.evidence import Posed, evidence
+from mptjax.conditions.evidence import Posed, deviance
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.frames import NoiseLevel
@@ -24,6 +25,8 @@ from mptjax.solve.model import Model
 
 RATIOS = np.array([0, 0.1, 0.22, 0.45, 0.8, 1.4, 2.5, 5, 14, 300])
 """The trial sizes of the relative noise at a typical reading, over the absolute noise."""
+STAGES = (2, 3, len(RATIOS))
+"""How many trials have been made after each stage."""
 EVIDENCE = 16.0
 """The gain in −2 log likelihood (four deviations) that relative noise must show before it is believed."""
 STUDENT = 20.0
@@ -60,8 +63,8 @@ def noise_of_frames(model: Model, posed: Posed, hold: bool, block: int, guess: N
             return leaf if len(leaf) == 1 else namespace(leaf).concatenate([leaf[which]] * count)
 
         frames = jax.tree.map(repeated, posed).with_noise(NoiseLevel(*(part.ravel() for part in trials)))
-        left = evidence(model, frames, hold, block)
-        return left.chi_square.reshape(count, recordings, -1), left.volume.reshape(count, recordings, -1)
+        chi_square, volume = (part.reshape(count, recordings, -1) for part in deviance(model, frames, hold, block))
+        return chi_square, volume
 
     return _estimate(under, guess, dof)
 
@@ -71,23 +74,26 @@ def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric) -> Estimate:
     mix = (np.stack([1 + 0 * RATIOS, RATIOS, 1 + 0 * RATIOS]) / np.hypot(1, RATIOS))[..., None]
     trials = NoiseLevel(*(share.astype(part.dtype) * part for share, part in zip(mix, guess, strict=True)))
 
-    def judged(count: int, which: Any) -> tuple[Estimate, Numeric]:
-        some = NoiseLevel(*(part[:count, which] for part in trials))
-        return _likeliest(some, *under(some, which), dof[which])
+    def misfits(some: slice, which: Any) -> tuple[Numeric, Numeric]:
+        return under(NoiseLevel(*(part[some, which] for part in trials)), which)
 
     if is_traced(guess, dof):
-        return judged(len(RATIOS), slice(None))[0]
-    # Where the likelihood falls from the start, the other trials cannot win.
-    estimate, rising = judged(2, slice(None))
-    return (
-        replaced_rows(estimate, which, judged(len(RATIOS), which)[0])
-        if len(which := np.flatnonzero(rising))
-        else estimate
-    )
+        return _likeliest(trials, *misfits(slice(None), slice(None)), dof)[0]
+    # Where the likelihood has begun to fall, the further trials cannot win.
+    which = np.arange(len(dof))
+    found: Any = misfits(slice(STAGES[0]), slice(None))
+    estimate, rising = _likeliest(NoiseLevel(*(part[: STAGES[0]] for part in trials)), *found, dof)
+    for stage in itertools.starmap(slice, itertools.pairwise(STAGES)):
+        if not len(which := which[rising]):
+            break
+        found = tuple(np.concatenate([a[:, rising], b]) for a, b in zip(found, misfits(stage, which), strict=True))
+        better, rising = _likeliest(NoiseLevel(*(part[: stage.stop, which] for part in trials)), *found, dof[which])
+        estimate = replaced_rows(estimate, which, better)
+    return estimate
 
 
 def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Numeric) -> tuple[Estimate, Numeric]:
-    """The best of the trials, and whether the second is likelier than the first.
+    """The best of the trials, and whether the last is likelier than the one before.
 
     The tolerance widens the test of fit by as much as the frames differ among themselves: model error, unlike noise,
     varies with the pose.
@@ -96,10 +102,10 @@ def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Nu
     factor = variance_factor(chi_square, dof)[..., None]
     chi_square = chi_square / factor
     wild = counted & ~(chi_square < chi_square_quantile(dof, OUTLYING)).any(0)
-    deviance = dof * xp.log(factor) + (STUDENT + dof) * xp.log1p(chi_square / STUDENT) + volume
-    rising = xp.where(counted, deviance[0] - deviance[1], 0).sum(-1) > 0
+    costs = dof * xp.log(factor) + (STUDENT + dof) * xp.log1p(chi_square / STUDENT) + volume
+    rising, still_rising = (xp.where(counted, costs[k - 1] - costs[k], 0).sum(-1) > 0 for k in (1, -1))
     counted = counted & ~wild
-    gains = xp.where(counted, deviance[0] - deviance, 0)
+    gains = xp.where(counted, costs[0] - costs, 0)
     # Relative noise shows in most frames. Spikes, which a fit can half absorb, make it look good in only a few.
     widespread = 2 * xp.clip(gains, -ONE_FRAME, ONE_FRAME).sum(-1) > EVIDENCE + ONE_FRAME * wild.sum(-1)
     best = xp.argmax(xp.where((gains.sum(-1) > EVIDENCE) & widespread & rising, gains.sum(-1), 0), 0)
@@ -107,7 +113,7 @@ def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Nu
     # A relative part is the mark of model error, which grows fastest in the few frames closest to a sensor.
     tolerance = xp.clip(_unevenness(chi_square[at], dof, counted), xp.where(best > 0, RELATIVE_TOLERANCE, 1), WIDEST)
     law = NoiseLevel(xp.asarray(trials.absolute)[at], xp.asarray(trials.relative)[at], tolerance)
-    return Estimate(scaled(law, factor[at][..., 0], dof.sum(-1)), tolerance > MODEL_ERROR), rising
+    return Estimate(scaled(law, factor[at][..., 0], dof.sum(-1)), tolerance > MODEL_ERROR), still_rising
 
 
 def scaled(law: NoiseLevel, factor: Numeric, dof: Numeric) -> NoiseLevel:

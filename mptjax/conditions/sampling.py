@@ -15,6 +15,8 @@ Recordings = Float[Numeric, "recordings frames channels"]
 
 GUESS = 0.01
 """The share of a typical reading that is taken for noise until it has been estimated."""
+TYPICAL_OF = 512
+"""The readings whose median is taken for the typical one."""
 SCAN, GROUP = 8192, 48
 """A long recording is sampled from at least this many of its frames, in evenly spaced groups of so many."""
 CLOSE_SHARE = 3
@@ -31,9 +33,11 @@ def sample_frames(readings: Numeric, size: int, run: int = 1) -> tuple[Numeric, 
     if frames > (most := max(SCAN, 8 * size)):
         group = GROUP if run > 1 else 1
         scanned = (np.linspace(0, frames - group, most // group).astype(int)[:, None] + np.arange(group)).ravel()
-    sizes = xp.abs(readings if len(scanned) == frames else xp.take(readings, scanned, 1))
-    with np.errstate(over="ignore"):
-        power = xp.einsum("...c,...c", *[xp.where(sizes > 0, sizes, 0) / MICROTESLA] * 2)
+    sizes = readings if len(scanned) == frames else xp.take(readings, scanned, 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        power = xp.einsum("...c,...c", sizes, sizes)
+        if xp is not np or np.isnan(power).any():
+            power = xp.einsum("...c,...c", *[xp.where(xp.isnan(sizes), 0, sizes)] * 2)
     order, count = xp.argsort(power == 0, axis=-1, stable=True), (power > 0).sum(-1, keepdims=True)
     slot, runs = np.arange(size), -(-size // run)
     close = runs // CLOSE_SHARE if run > 1 and size < len(scanned) else 0
@@ -80,7 +84,9 @@ def nominal_noise(model: Model, sample: Numeric, disturbance: Scalar = 0.0) -> N
     if model.noise_known:
         return NoiseLevel(model.stated[0] * ones, model.stated[1] * ones, ones)
     xp = namespace(model, sample, disturbance)
-    size = xp.abs(fields_of(model, sample, disturbance)).reshape(len(sample), -1)
+    some = np.s_[:, :: 1 + 2 * (sample[0].size // TYPICAL_OF // 2)]
+    disturbance = disturbance[some] if isinstance(disturbance, Numeric) else disturbance
+    size = xp.abs(fields_of(model, sample[some], disturbance)).reshape(len(sample), -1)
     typical = xp.nan_to_num(median(size, size > 0), nan=1).astype(model.dtype)
     return NoiseLevel(GUESS * MICROTESLA * typical, GUESS * ones, ones)
 

@@ -3,13 +3,11 @@
 import dataclasses
 from typing import ClassVar, NamedTuple
 
-import jax
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
 from mptjax._runtime.devices import fetched, on_host
-from mptjax._runtime.threads import cores, in_parallel
 from mptjax.conditions.clock import When
 from mptjax.conditions.conditions import Conditions, observed
 from mptjax.conditions.disturbances.background import (
@@ -23,7 +21,7 @@ from mptjax.conditions.disturbances.background import (
 from mptjax.conditions.evidence import STRENGTH, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
-from mptjax.conditions.strength import WEAK, pooled_strength
+from mptjax.conditions.strength import WEAK, mean_strength
 from mptjax.conditions.suspicion import HINT, PATH_RUN, PLAIN, RUN, SIGN, has_bad_channel, structure, unseen_bend
 from mptjax.results import Status
 from mptjax.solve.fit import fit_recordings
@@ -180,7 +178,8 @@ class Surveyor:
                 # Frames that a background swamps are slow to fit, and it gets a larger sample in any case.
                 swamped = (uniform_part(model, fetched(readings[:, :: -(-frames // GLIMPSE)]))[1] > 1).all()
                 size = 2 * GLIMPSE if swamped and not model.is_sparse else size
-            found = fixed._in_groups(readings, size)
+            knots = knot_count(frames if frames <= size else min(size, GLIMPSE))
+            found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size), knots), size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
 
     @property
@@ -224,23 +223,6 @@ class Surveyor:
         fits = fit_recordings(self.model, trial, self.block)
         chi_square, dof = fits.chi_square[:, 0], fits.dof[:, 0]
         return Survey.plain(choose(dof > 0, scaled(law, (chi_square + 1e-12) / dof, dof), guess))
-
-    def _in_groups(self, readings: Recordings, size: int) -> Survey:
-        """A large batch is shared among the cores, as half of a survey's time goes into NumPy."""
-        count, frames, _ = readings.shape
-
-        def of(group: Recordings) -> Survey:
-            knots = knot_count(frames if frames <= size else min(size, GLIMPSE))
-            with np.errstate(all="ignore"):
-                return self._refined(group, self._on_sample(group, min(frames, size), knots), size)
-
-        groups = min(count, cores(), count * min(frames, size) // LARGE_SAMPLE)
-        if groups < 2 or not on_host(self.model, readings):
-            return of(readings)
-        parts = in_parallel(of, np.array_split(readings, groups))
-        shares = np.linspace(0, 1, max(part.knots.shape[1] for part in parts))
-        parts = [part._replace(knots=between_knots(part.knots, shares)) for part in parts]
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def _refined(self, readings: Recordings, found: Survey, size: int) -> Survey:
         """Larger samples to settle a hint, and for a background, whose own error no smoothing averages away."""
@@ -313,7 +295,7 @@ class Surveyor:
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         tested, spare = left, dof * counted
         if self.path and not hold:  # one strength leaves more of an error in sight
-            common = pooled_strength(fits, counted)
+            common = mean_strength(left.strength, left.strength_variance, counted & (left.strength > 0))[:, 0]
             tested = evidence(model, posed.with_noise(found.noise).with_strength(common), True, self.block)
             found = found._replace(strength_error=median(tested.reduced[..., STRENGTH, STRENGTH], dof > 0) ** -0.5)
             tested, spare = choose(found.strength_error > WEAK, (left, spare), (tested, spare + (spare > 0)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mptjax._core.arrays import TINY, Numeric, namespace
+from mptjax._core.arrays import TINY, Numeric, namespace, only_where
 from mptjax._core.statistics import chi_square_quantile, deviations, median, variance_factor
 from mptjax.conditions.evidence import CUBE, RESIDUAL, SHAPE, STRENGTH, Evidence
 from mptjax.conditions.sampling import Recordings
@@ -33,13 +33,13 @@ the stated variance.
 def has_bad_channel(model: Model, left: Evidence, dof: Numeric, readings: Recordings, noise: NoiseLevel) -> Numeric:
     """Whether some channel is lifeless, or fits worse than the rest, or many frames do."""
     xp = namespace(left, dof)
-    counted, sizes, chi_square = dof > 0, xp.abs(left.residual).mT, left.chi_square
-    typical = median(sizes, counted[:, None] & (sizes > 0))
+    counted, chi_square = dof > 0, left.chi_square
+    sizes = xp.abs(only_where(counted, left.residual).mT.copy())
+    typical = median(sizes, sizes > 0)
     worse = typical > (WORSE + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * median(typical, typical > 0)[:, None]
     factor = variance_factor(chi_square, dof)
     wild = counted & (chi_square > factor[:, None] * chi_square_quantile(dof, POOR))
-    missing = xp.isnan(readings)
-    varies = (xp.where(missing, -np.inf, readings).max(1) > xp.where(missing, np.inf, readings).min(1)).all(-1)
+    varies = (xp.nanmax(readings, 1, initial=-np.inf) > xp.nanmin(readings, 1, initial=np.inf)).all(-1)
     absurd = factor > BEYOND_STATED if model.noise_known else noise.relative > ABSURD
     return worse.any(-1) | (wild.sum(-1) > WILD_SHARE * counted.sum(-1) + 0.5) | ~varies | absurd
 
@@ -52,7 +52,7 @@ def structure(left: Evidence, dof: Numeric, readings: Recordings, run: int) -> N
     """
     xp = namespace(left, dof)
     say, normal = _pooled(left, dof)
-    residual = xp.where(say[..., None] > 0, left.residual, 0) * xp.sqrt(say)[..., None]
+    residual = only_where(say > 0, left.residual) * xp.sqrt(say)[..., None]
     products = [xp.einsum("rfc,rfc->rf", residual[:, lag:], residual[:, :-lag]) for lag in range(1, RUN)]
     signs = [xp.abs(terms.sum(1)) / xp.sqrt((terms**2).sum(1) + TINY) for terms in products]
     means = xp.einsum("rfc->rc", residual) ** 2 / (xp.einsum("rfc,rfc->rc", residual, residual) + TINY)
@@ -76,7 +76,7 @@ def _pooled(left: Evidence, dof: Numeric) -> tuple[Numeric, Numeric]:
     xp, chi_square = namespace(left, dof), left.chi_square
     # Every frame is scaled to the same chi-square, so that none can raise an alarm alone.
     say = xp.where((dof > 0) & xp.isfinite(chi_square), dof / chi_square, 0).astype(left.residual.dtype)
-    normal = xp.einsum("rf,rfij->rij", say, xp.where(say[..., None, None] > 0, left.reduced, 0))
+    normal = xp.einsum("rf,rfij->rij", say, only_where(say > 0, left.reduced))
     by_strength = normal[:, STRENGTH] / xp.sqrt(xp.maximum(normal[:, STRENGTH, STRENGTH], 1))[:, None]
     return say, normal - by_strength[:, None] * by_strength[..., None]
 

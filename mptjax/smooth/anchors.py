@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mptjax._core.arrays import Numeric, namespace
+from mptjax._core.arrays import Numeric, dot, namespace
 from mptjax._runtime.traces import kernel_result
 from mptjax.conditions.strength import mean_strength
 from mptjax.results import Status
@@ -45,23 +45,25 @@ def from_fits(model: Model, fits: Rows, given: Numeric | None = None) -> Anchors
     """
     xp = namespace(model, fits, given)
     found = xp.isfinite(fits.chi_square)
-    moment = xp.where(found[..., None], fits.moment / model.moment_unit, 1)
-    size = xp.sqrt(xp.einsum("...i,...i", moment, moment) + 1e-30)
-    position = xp.where(found[..., None], (fits.position - model.origin) / model.length, 0)
-    spread = xp.where(found, xp.einsum("...ii", fits.covariance[..., :3, :3]), 1) / model.length**2
-    turn = xp.where(found, xp.einsum("...ii", fits.covariance[..., 3:, 3:]), 1) / model.moment_unit**2 / size**2
-    variance = xp.clip(xp.stack([spread, turn], -1) / 3, *VARIANCES)
+    # Components first, as NumPy is slow on short last axes.
+    moment = xp.where(found, xp.moveaxis(fits.moment, -1, 0) / model.moment_unit, 1)
+    size = xp.sqrt(dot(moment, moment) + 1e-30)
+    position = xp.where(found, xp.moveaxis(fits.position - model.origin, -1, 0) / model.length, 0)
+    spread, turn = (xp.where(found, sum(fits.covariance[..., i, i] for i in range(k, k + 3)), 1) for k in (0, 3))
+    spread, turn = (
+        xp.clip(a / 3, *VARIANCES) for a in (spread / model.length**2, turn / model.moment_unit**2 / size**2)
+    )
 
     # Frames that are merely imprecise, or outside the volume, still start well.
     sound = fits.status & ~(Status.AMBIGUOUS | Status.OUTSIDE_VOLUME).value == 0
     if model.strength is None:
         # The best class of frames that the recording has gives the strength.
         rank = found * 1 + sound + (fits.status == 0)
-        strength = mean_strength(size, variance[..., 1], rank == xp.maximum(rank.max(-1, keepdims=True), 1))
+        strength = mean_strength(size, turn, rank == xp.maximum(rank.max(-1, keepdims=True), 1))
         if given is not None:
             strength = xp.where(xp.isnan(given[:, None]), strength, given[:, None] / model.moment_unit)
     else:
         strength = xp.zeros((len(size), 1), size.dtype) + model.strength
-    present = found & (abs(xp.log(size / strength)) < OTHER_MAGNET) & (variance[..., 1] < AIMLESS)
-    pose = xp.concatenate([position, moment / size[..., None]], -1)
+    present = found & (abs(xp.log(size / strength)) < OTHER_MAGNET) & (turn < AIMLESS)
+    pose, variance = xp.stack([*position, *(moment / size)], -1), xp.stack([spread, turn], -1)
     return Anchors(Chosen(pose, variance, sound & present, xp.zeros_like(found)), strength.astype(size.dtype), present)

@@ -81,8 +81,10 @@ def updated(prior: Prior, pull: Array, stiffness: Array, spans: Array, index: Ar
     own = jnp.clip((observed * variance + 1e-8) / (expected * variance + 1e-8), 1e-3, 1e3)
     local = stored(((1 - SHARING) * own + SHARING * own[::-1]) / THRESHOLD)
     early = index < STEADY_PASSES
-    change = jnp.where(early, overall ** HASTE[0], jnp.clip(local ** HASTE[1], *LOCAL))
+    hasty = stored(overall ** HASTE[0])
+    # XLA does not vectorise a power.
+    change = jnp.where(early, hasty, jnp.clip(jnp.exp(HASTE[1] * jnp.log(local)), *LOCAL))
     # A kick that the data pin down by themselves needs no threshold: its variance is its own square.
     change = jnp.where(expected * variance > PINNED, jnp.clip(own, *LOCAL), change)
-    steady = jnp.clip(prior.steady * jnp.where(early, overall ** HASTE[0], overall), 1e-18, 1e3)
+    steady = jnp.clip(prior.steady * jnp.where(early, hasty, overall), 1e-18, 1e3)
     return Prior(steady, jnp.clip(prior.bursts * change, DORMANT * steady, 1e4))

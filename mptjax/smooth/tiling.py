@@ -41,8 +41,7 @@ def over_windows(kernel: Kernel, shared: Any, series: Any, frames: int) -> Any:
 
     def solve(first: int) -> None:
         numbers = every[first : first + size]
-        places = [(there, (index, own)) for index, (there, own) in enumerate(windows.places(numbers))]
-        results.put(map_blocks(kernel, shared, cut(numbers), size, copy=False), places)
+        results.put(map_blocks(kernel, shared, cut(numbers), size, lambda found: found), windows.places(numbers))
 
     in_parallel(solve, every[::size])
     return results.tree

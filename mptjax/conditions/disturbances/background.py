@@ -4,6 +4,7 @@ The field is linear between evenly spaced knots. The models are nested (none, co
 knots each time), so one Cholesky factor tells how much of the residual each of them explains.
 """
 
+import contextlib
 import functools
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from mptjax._core.arrays import TINY, Numeric, fixed, namespace
+from mptjax._core.arrays import TINY, Numeric, fixed, namespace, only_where
 from mptjax._core.statistics import median, variance_factor
 from mptjax.conditions.clock import When
 from mptjax.conditions.disturbances.disturbance import Disturbance
@@ -67,7 +68,7 @@ class Update(NamedTuple):
 
 def hats(share: Numeric, count: int) -> Numeric:
     """Each of `count` knots' part in the values at these shares of the way."""
-    return (1 - abs(share[..., None] * (count - 1) - np.arange(count))).clip(0)
+    return (1 - abs((share * (count - 1))[..., None] - np.arange(count))).clip(0)
 
 
 def knot_count(sample: int) -> int:
@@ -107,14 +108,17 @@ def update_background(
     """
     xp, (recordings, count, _), chi_square = namespace(left, dof, when, knots), knots.shape, left.chi_square
     factor = xp.fmax(variance_factor(chi_square, dof), 0.25)[:, None]
-    weight = ((STUDENT + dof) / (STUDENT * factor + chi_square))[..., None, None]
-    counted = ((dof > 0) & xp.isfinite(left.reduced).all((-1, -2)))[..., None, None]
-    raw, reduced = (xp.where(counted, weight * normal, 0) for normal in (left.raw, left.reduced))
+    counted = (dof > 0) & xp.isfinite(xp.einsum("rfij->rf", left.reduced))
+    weight, reduced = (
+        only_where(counted, (STUDENT + dof) / (STUDENT * factor + chi_square)),
+        only_where(counted, left.reduced),
+    )
+    absorbed = xp.einsum("rf,rfij->rij", weight, only_where(counted, left.raw))
 
     at_knots, from_knots, sizes = _hierarchy(count)
-    matrix, target = _over_knots(reduced, when.share, at_knots, free_strength)
+    matrix, target = _over_knots(reduced, weight, when.share, at_knots, free_strength)
     diagonal = xp.diagonal(matrix, axis1=1, axis2=2)
-    ridge = RIDGE * (10 * diagonal + diagonal[:, :3].mean(-1, keepdims=True) + raw[..., 0, 0].mean(-1)[:, None])
+    ridge = RIDGE * (10 * diagonal + diagonal[:, :3].mean(-1, keepdims=True) + absorbed[:, :1, 0] / dof.shape[1])
     lower = xp.linalg.cholesky(matrix + (ridge + TINY)[..., None] * np.eye(3 * count))
     current = lower.mT @ (from_knots @ knots).reshape(recordings, -1, 1) / MICROTESLA
     proposed = current + xp.linalg.solve(lower, target[..., None])
@@ -124,7 +128,7 @@ def update_background(
 
     proposed = proposed * (np.arange(3 * count) < 3 * xp.asarray(sizes)[level][:, None])[..., None]
     coefficients = xp.linalg.solve(lower.mT, proposed).reshape(knots.shape)
-    absorbed = raw.sum(1) / xp.maximum(counted.sum(1), 1)
+    absorbed = absorbed / xp.maximum(counted.sum(1), 1)[:, None, None]
     blur = xp.trace(xp.linalg.solve(lower[:, :3, :3] @ lower[:, :3, :3].mT, absorbed), axis1=1, axis2=2)
     change = ((proposed - current) ** 2).sum((1, 2))
     return Update(xp.nan_to_num(at_knots @ coefficients * MICROTESLA), level, change, blur)
@@ -139,27 +143,35 @@ def unresolved_by(update: Update, left: Evidence, dof: Numeric, unknowns: int) -
     return xp.where((update.level > 0) & (blur > NEGLIGIBLE), variance, 0).astype(left.deviation.dtype)
 
 
-def _over_knots(reduced: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool) -> tuple[Numeric, Numeric]:
-    """The normal equations of the coefficients of the basis `at_knots`, summed over the frames."""
+def _over_knots(
+    reduced: Numeric, weight: Numeric, share: Numeric, at_knots: np.ndarray, free_strength: bool
+) -> tuple[Numeric, Numeric]:
+    """The normal equations of the coefficients of the basis `at_knots`, summed over the frames with their `weight`."""
     (recordings, frames), count = share.shape, len(at_knots)
     near = hats(share, count)
+    weighted = near * weight[..., None]
     # A frame lies between two knots, so it adds to their own blocks and to the one between them, and to no other.
-    blocks = reduced[..., UNIFORM, UNIFORM].reshape(recordings, frames, 9)
-    own, between = (weights.mT @ blocks for weights in (near**2, near[..., :-1] * near[..., 1:]))
+    blocks = reduced[..., UNIFORM, UNIFORM].reshape(recordings, frames, 9).astype(near.dtype)
+    own, between = (weights.mT @ blocks for weights in (weighted * near, weighted[..., :-1] * near[..., 1:]))
     xp, basis = namespace(blocks, near), at_knots[..., None]
     before, after = (xp.pad(between, ((0, 0), ends, (0, 0)))[:, :, None] for ends in ((1, 0), (0, 1)))
     rows = own[:, :, None] * basis + before * np.roll(basis, 1, 0) + after * np.roll(basis, -1, 0)
     matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
     coupling, target = (
-        (at_knots.T @ (near.mT @ reduced[..., UNIFORM, i])).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
+        (at_knots.T @ (weighted.mT @ reduced[..., UNIFORM, i].astype(near.dtype))).reshape(recordings, -1)
+        for i in (STRENGTH, RESIDUAL)
     )
     if free_strength:
-        ratio = coupling / (reduced[..., STRENGTH, STRENGTH].sum(1, keepdims=True) + TINY)
+        ratio = coupling / ((weight * reduced[..., STRENGTH, STRENGTH]).sum(1, keepdims=True) + TINY)
         matrix = matrix - ratio[:, None] * coupling[..., None]
-        target = target - ratio * reduced[..., STRENGTH, RESIDUAL].sum(1, keepdims=True)
+        target = target - ratio * (weight * reduced[..., STRENGTH, RESIDUAL]).sum(1, keepdims=True)
     # Rounding in a frame's elimination can leave a trace of negative curvature.
     matrix = (matrix + matrix.mT) / 2
+    if xp is np:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(matrix)  # shows that there is none in a tenth of the time
+            return matrix, target
     lowest = xp.linalg.eigvalsh(fixed(matrix))[:, :1, None]
     return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
 
