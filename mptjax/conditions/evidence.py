@@ -76,6 +76,18 @@ class Evidence(NamedTuple):
     def chi_square(self) -> Numeric:
         return namespace(self.reduced).abs(self.reduced[..., RESIDUAL, RESIDUAL]).astype(float) + 1e-30
 
+    def under(self, factor: Numeric) -> "Evidence":
+        """The evidence if each recording's noise is this `factor` as large, but for its `volume`."""
+        frame = factor[:, None]
+        return self._replace(
+            reduced=self.reduced / frame[..., None, None] ** 2,
+            raw=self.raw / frame[..., None, None] ** 2,
+            deviation=self.deviation * frame,
+            residual=self.residual / frame[..., None],
+            curvature=namespace(self).minimum(self.curvature * frame**2, (POWER * WIDE) ** 2),
+            strength_variance=self.strength_variance * frame**2,
+        )
+
 
 @kernel_result
 class Leverage(NamedTuple):

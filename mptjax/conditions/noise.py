@@ -17,7 +17,7 @@ from mptjax._core.statistics import (
     replaced_rows,
     variance_factor,
 )
-from mptjax.conditions.evidence import Posed, deviance
+from mptjax.conditions.evidence import Evidence, Posed, deviance
 from mptjax.rig.instrument import MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.frames import NoiseLevel
@@ -53,24 +53,34 @@ The second argument is an index that picks those recordings.
 """
 
 
-def noise_of_frames(model: Model, posed: Posed, hold: bool, block: int, guess: NoiseLevel, dof: Numeric) -> Estimate:
-    """The noise that the frames leave about their poses, by restricted maximum likelihood."""
+def noise_of_frames(
+    model: Model, posed: Posed, hold: bool, block: int, guess: NoiseLevel, dof: Numeric, plain: Evidence | None = None
+) -> Estimate:
+    """The noise that the frames leave about their poses, by restricted maximum likelihood.
+
+    `plain` is their evidence under the absolute part of the `guess` alone, if that is at hand.
+    """
 
     def under(trials: NoiseLevel, which: Any) -> tuple[Numeric, Numeric]:
         count, recordings = trials.absolute.shape
 
         def repeated(leaf: Numeric) -> Numeric:
-            return leaf if len(leaf) == 1 else namespace(leaf).concatenate([leaf[which]] * count)
+            if len(leaf) == 1:
+                return leaf
+            return leaf[which] if count == 1 else namespace(leaf).concatenate([leaf[which]] * count)
 
         frames = jax.tree.map(repeated, posed).with_noise(NoiseLevel(*(part.ravel() for part in trials)))
         chi_square, volume = (part.reshape(count, recordings, -1) for part in deviance(model, frames, hold, block))
         return chi_square, volume
 
-    return _estimate(under, guess, dof)
+    return _estimate(under, guess, dof, plain and (plain.chi_square[None], plain.volume[None]))
 
 
-def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric) -> Estimate:
-    """The likeliest noise for frames with these `dof`. The parts of `guess` are equal at a typical reading."""
+def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric, first: Any = None) -> Estimate:
+    """The likeliest noise for frames with these `dof`, perhaps given the `first` trial's misfits.
+
+    The parts of `guess` are equal at a typical reading.
+    """
     mix = (np.stack([1 + 0 * RATIOS, RATIOS, 1 + 0 * RATIOS]) / np.hypot(1, RATIOS))[..., None]
     trials = NoiseLevel(*(share.astype(part.dtype) * part for share, part in zip(mix, guess, strict=True)))
 
@@ -81,7 +91,8 @@ def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric) -> Estimate:
         return _likeliest(trials, *misfits(slice(None), slice(None)), dof)[0]
     # Where the likelihood has begun to fall, the further trials cannot win.
     which = np.arange(len(dof))
-    found: Any = misfits(slice(STAGES[0]), slice(None))
+    found: Any = misfits(slice(int(first is not None), STAGES[0]), slice(None))
+    found = found if first is None else tuple(map(np.concatenate, zip(first, found, strict=True)))
     estimate, rising = _likeliest(NoiseLevel(*(part[: STAGES[0]] for part in trials)), *found, dof)
     for stage in itertools.starmap(slice, itertools.pairwise(STAGES)):
         if not len(which := which[rising]):

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, NamedTuple
 
+import jax
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
@@ -18,7 +19,7 @@ from mptjax.conditions.disturbances.background import (
     unresolved_by,
     update_background,
 )
-from mptjax.conditions.evidence import STRENGTH, Posed, evidence
+from mptjax.conditions.evidence import STRENGTH, Evidence, Posed, evidence
 from mptjax.conditions.noise import Estimate, noise_of_frames, scaled
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames, uniform_part
 from mptjax.conditions.strength import WEAK, mean_strength
@@ -37,7 +38,7 @@ LARGE_SAMPLE, DRIFT_SAMPLE = 2048, 24 << 14
 SAMPLED = (256, 8)
 """A sample may take one frame in so many of fits alone, and of a path, which a far fainter fault can bias."""
 GLIMPSE = 128
-"""A first sample only has to show that there is a drift, and takes the knots of so many frames."""
+"""A first sample only has to show that there is a drift, and takes the knots of so many frames, or of its runs."""
 WHITE = 500
 """The degrees of freedom in which a shared error of a fifth of the variance could not hide."""
 FEWEST = 8
@@ -50,6 +51,8 @@ SETTLED = {"float32": 10.0, "float64": 1e-5}
 """The chi-square that a last update of the background may gain. In float64 it suits finite differences."""
 RESTLESS = 100.0
 """The gain that shows a background to be undetermined."""
+SCALABLE = 8.0
+"""The factor on the noise within which evidence can be scaled: the floor that rounding sets has that much to spare."""
 BLURRED = 3.0
 """A background is undetermined if its own error moves each pose as much as the noise moves its position."""
 
@@ -178,7 +181,7 @@ class Surveyor:
                 # Frames that a background swamps are slow to fit, and it gets a larger sample in any case.
                 swamped = (uniform_part(model, fetched(readings[:, :: -(-frames // GLIMPSE)]))[1] > 1).all()
                 size = 2 * GLIMPSE if swamped and not model.is_sparse else size
-            knots = knot_count(frames if frames <= size else min(size, GLIMPSE))
+            knots = knot_count(frames if frames <= size else min(size, GLIMPSE, 8 * (size // self.run)))
             found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size), knots), size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
 
@@ -211,9 +214,13 @@ class Surveyor:
 
     def _sample_size(self, frames: int, channels: int) -> int:
         # A short recording's track is not worth a survey that takes as long.
-        spare = SPARE if not self.path else 0 if self.model.is_sparse else min(SPARE, 4 * frames)
+        spare = SPARE if not self.path else 0 if self.model.is_sparse else min(SPARE, 3 * frames)
         least = int(np.clip(spare // max(channels - self.model.unknowns, 1), 128 if self.model.is_sparse else 64, 512))
-        return least if self.run == 1 else max(least, min(frames // SAMPLED[self.path], LARGE_SAMPLE // 2))
+        return (
+            least
+            if self.run == 1
+            else max(round(least / self.run) * self.run, min(frames // SAMPLED[self.path], LARGE_SAMPLE // 2))
+        )
 
     def _of_lone_frames(self, readings: Recordings) -> Survey:
         """One frame cannot tell relative noise from absolute, so it needs no trials."""
@@ -285,13 +292,11 @@ class Surveyor:
         found = state.trial._replace(strength=median(xp.linalg.norm(fits.moment, axis=-1), counted))
         held = self.held(fits, counted, found.strength)
         posed, hold, dof = Posed(seen, fits.position, held.moment), held.pooled or model.strength is not None, held.dof
-        if not model.noise_known:
-            guess = nominal_noise(model, readings, seen.disturbance)
-            estimate = noise_of_frames(model, posed, hold, self.block, guess, dof)
-            fallback = Estimate(guess, np.zeros(len(readings), bool))
-            noise, model_error = choose(self.believes(estimate.level, guess, held), estimate, fallback)
+        if model.noise_known:
+            left = evidence(model, posed, hold, self.block)
+        else:
+            (noise, model_error), left = self._with_noise(posed, hold, held)
             found = found._replace(noise=noise, model_error=model_error)
-        left = evidence(model, posed.with_noise(found.noise), hold, self.block)
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         tested, spare = left, dof * counted
         if self.path and not hold:  # one strength leaves more of an error in sight
@@ -322,6 +327,24 @@ class Surveyor:
         signs = Signs(update, (dof > 0).sum(-1), lost & fitted.any(-1), dominance)
         after = self._next(state, *self.discounted(found, signs, state.round == 0), uniform)
         return after if xp is np else choose(~state.done, after, state)  # the host leaves out those that are done
+
+    def _with_noise(self, posed: Posed, hold: bool, held: Held) -> tuple[Estimate, Evidence]:
+        """The noise of the frames, and their evidence under it."""
+        model, seen = self.model, posed.observed
+        guess, plain = nominal_noise(model, seen.readings, seen.disturbance), None
+        if not is_traced(posed):
+            plain = evidence(model, posed.with_noise(guess._replace(relative=0 * guess.relative)), hold, self.block)
+        estimate = noise_of_frames(model, posed, hold, self.block, guess, held.dof, plain)
+        fallback = Estimate(guess, np.zeros(len(guess.absolute), bool))
+        estimate = choose(self.believes(estimate.level, guess, held), estimate, fallback)
+        posed, factor = posed.with_noise(estimate.level), estimate.level.absolute / guess.absolute
+        if plain is None:
+            return estimate, evidence(model, posed, hold, self.block)
+        left = plain.under(factor)
+        if len(other := np.flatnonzero((estimate.level.relative > 0) | ~(abs(np.log(factor)) < np.log(SCALABLE)))):
+            some = jax.tree.map(lambda leaf: leaf[other] if len(leaf) > 1 else leaf, posed)
+            left = replaced_rows(left, other, evidence(model, some, hold, self.block))
+        return estimate, left
 
     def _next(self, state: _State, found: Survey, signs: Signs, uniform: Numeric) -> _State:
         """The background to try next or, if the rounds are over, to keep."""

@@ -159,8 +159,7 @@ def _over_knots(
     matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
     coupling, target = (
-        (at_knots.T @ (weighted.mT @ reduced[..., UNIFORM, i].astype(near.dtype))).reshape(recordings, -1)
-        for i in (STRENGTH, RESIDUAL)
+        (at_knots.T @ (weighted.mT @ reduced[..., UNIFORM, i].astype(near.dtype))).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
     )
     if free_strength:
         ratio = coupling / ((weight * reduced[..., STRENGTH, STRENGTH]).sum(1, keepdims=True) + TINY)
@@ -170,7 +169,8 @@ def _over_knots(
     matrix = (matrix + matrix.mT) / 2
     if xp is np:
         with contextlib.suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(matrix)  # shows that there is none in a tenth of the time
+            # A tenth of the time shows that there is none beyond what the ridge covers.
+            np.linalg.cholesky(matrix + RIDGE / 10 * matrix[:, :1, :1] * np.eye(3 * count))
             return matrix, target
     lowest = xp.linalg.eigvalsh(fixed(matrix))[:, :1, None]
     return matrix - 2 * lowest.clip(max=0) * np.eye(3 * count), target
