@@ -184,7 +184,10 @@ def map_selected(
 ) -> Any:
     """Replace `results` by `function(rows, count)` where `selected`, at a cost that follows their number."""
     size = len(selected)
-    places = jnp.nonzero(selected, size=size + tile, fill_value=size)[0]
+    # A sort compiles in a tenth of the time that `nonzero` does.
+    places = jnp.pad(
+        jnp.sort(jnp.where(selected, jnp.arange(size), size), stable=False), (0, tile), constant_values=size
+    )
 
     def apply(index: Array, results: Any) -> Any:
         at = lax.dynamic_slice_in_dim(places, index * tile, tile)

@@ -27,7 +27,9 @@ def for_recursions() -> dict[str, Any] | None:
     """At higher levels the CPU compiler unrolls a loop over 32 lanes and then leaves it scalar, at half the speed."""
     if (options := for_solvers()) is None or jax.__version_info__ < (0, 11):
         return options
-    return options | {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    # Each core has a block of its own, so none of the work is handed to XLA's threads.
+    one_core = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
+    return options | one_core | {"xla_backend_optimization_level": 1}
 
 
 def for_networks() -> None:

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from mptjax._core.backend import default_device, on_cpu, setting
 from mptjax._runtime.cache import caching
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.progress import remarking
+from mptjax._runtime.threads import cores, with_this_threads_settings
 
 Result = TypeVar("Result", bound=type)
 
@@ -45,6 +47,18 @@ def run(kernel: Kernel, *arguments: Any, **static: Any) -> Any:
                 results, loaded.function = function(*leaves), function
                 return results
     return loaded.function(*leaves)
+
+
+def rehearse(task: Callable[[], Any], *key: Any) -> None:
+    """Once for each `key`, run `task` on another thread, so that the kernels which it needs compile meanwhile."""
+    if cores() > 1 and _loaded(*key, on_cpu(), default_device()).lock.acquire(blocking=False):
+        # Whatever it raises is left in its future: the real call will raise it too, or has no need of it.
+        _rehearsals().submit(with_this_threads_settings(lambda _: task()), None)
+
+
+@functools.cache
+def _rehearsals() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(2, "mptjax-rehearsal")
 
 
 @dataclasses.dataclass
@@ -98,7 +112,7 @@ def _is_ours(value: Any) -> bool:
         return value.__module__.partition(".")[0] in ("builtins", "mptjax")
     if dataclasses.is_dataclass(value):
         return _is_ours((type(value), *vars(value).values()))
-    return value is None or type(value) in (str, int, float, bool, object)
+    return value is None or type(value) in (str, int, float, bool) or type(value).__name__ == "_Missing"  # Equinox's
 
 
 @functools.cache

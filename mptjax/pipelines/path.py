@@ -1,23 +1,27 @@
 """Running the smoother on a job, and the strength that its path gives."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
 import scipy
 
 from mptjax._core.arrays import Numeric, is_traced
+from mptjax._core.backend import on_cpu
+from mptjax._runtime.traces import rehearse
 from mptjax.conditions.clock import Timing, timing
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.evidence import evidence
 from mptjax.conditions.strength import WEAK, change_of_strength, held_at
 from mptjax.pipelines.recordings import Job
-from mptjax.smooth.anchors import Anchors, from_fits
-from mptjax.smooth.tiling import over_windows
+from mptjax.smooth.anchors import Anchors, Chosen, from_fits
+from mptjax.smooth.tiling import LENGTH, SHORT, over_windows
 from mptjax.smooth.window import Smoothed, Stretches, smooth_block
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
+from mptjax.sources.source import Source
 
 STRETCH, ROUNDS, SETTLED = 3400, 8, 0.02
 """The frames whose path gives the strength, the most steps, and the last step in single frames' standard errors."""
@@ -41,6 +45,23 @@ def smoothed_path(
         steady,
     )
     return over_windows(smooth_block, model, series, intervals.shape[1])
+
+
+def prepare_smoother(job: Job) -> None:
+    """Have the smoother compile while the survey does, for a recording with nothing to cure."""
+    model, frames = job.model, min(job.readings.shape[1], LENGTH)
+
+    def smooth_nothing() -> None:
+        def zeros(*shape: int, dtype: Any = model.dtype) -> np.ndarray:
+            return np.zeros((1, *shape), dtype)
+
+        unknown, none = Source.unknowns, zeros(frames, dtype=bool)
+        anchors = Anchors(Chosen(zeros(frames, unknown), zeros(frames, 2), none, none), zeros(1), none)
+        seen = Observed(zeros(frames, model.channels), zeros(1, model.channels), zeros(1, 4))
+        smoothed_path(model, seen, zeros(dtype=bool), timing(np.arange(frames, dtype=float), 1), anchors, zeros(1, 2))
+
+    if on_cpu() and not (model.traced or is_traced(job.readings)):
+        rehearse(smooth_nothing, jax.tree.structure(model), model.dtype, frames <= SHORT)
 
 
 def with_path_strength(job: Job, conditions: Conditions, times: Numeric) -> Conditions:

@@ -15,7 +15,7 @@ from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.lag import widening_by_lag
 from mptjax.pipelines.chunks import in_chunks, longest_chunk
 from mptjax.pipelines.conditions import conditions_of
-from mptjax.pipelines.path import smoothed_path
+from mptjax.pipelines.path import prepare_smoother, smoothed_path
 from mptjax.pipelines.recordings import Job
 from mptjax.pipelines.widening import widened
 from mptjax.results import Track
@@ -76,6 +76,8 @@ def _in_one_piece(
     """The track, with what evens out its times in their place, or a bare zero."""
     given_job = Job.of(rig, readings).converted()
     job = given_job.uploaded()
+    if given is None and not is_traced(times, smoothness):
+        prepare_smoother(job)
     with stage(0, 0.1):
         model, block, conditions = job.model, job.block, conditions_of(given_job, given, times, path=True)
     shift = np.zeros(()) if conditions.shift is None else job.shaped(conditions.shift)

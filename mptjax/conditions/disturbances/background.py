@@ -159,7 +159,8 @@ def _over_knots(
     matrix = at_knots.T @ rows.reshape(recordings, count, -1)
     matrix = matrix.reshape(recordings, count, count, 3, 3).swapaxes(2, 3).reshape(recordings, 3 * count, 3 * count)
     coupling, target = (
-        (at_knots.T @ (weighted.mT @ reduced[..., UNIFORM, i].astype(near.dtype))).reshape(recordings, -1) for i in (STRENGTH, RESIDUAL)
+        (at_knots.T @ (weighted.mT @ reduced[..., UNIFORM, i].astype(near.dtype))).reshape(recordings, -1)
+        for i in (STRENGTH, RESIDUAL)
     )
     if free_strength:
         ratio = coupling / ((weight * reduced[..., STRENGTH, STRENGTH]).sum(1, keepdims=True) + TINY)
