@@ -10,6 +10,7 @@ import numpy as np
 
 from mptjax._core.arrays import Numeric
 from mptjax._core.statistics import choose, median, rows_of
+from mptjax._runtime.threads import in_parallel
 from mptjax.conditions.bend import Bend
 from mptjax.conditions.causes import NOT_A_MAGNET, SECOND_SOURCE, gain_errors, likeliest_cause, misfit_of
 from mptjax.conditions.clock import When
@@ -188,7 +189,9 @@ class _Case:
             return term.refitted(held().less(taken) if term.needs_one_strength else scene)
 
         def best_of(kinds: Iterable[type[Term]]) -> tuple[Term, Step] | None:
-            trials = (refitted(term) for kind in kinds for term in kind.proposals(scene, self.terms))
+            trials = itertools.chain(
+                *in_parallel(lambda kind: list(map(refitted, kind.proposals(scene, self.terms))), kinds)
+            )
             ranked = sorted(
                 (trial for trial in trials if trial[1].gain > change + scene.curvature), key=lambda t: -t[1].gain
             )

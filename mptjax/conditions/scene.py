@@ -22,6 +22,8 @@ SIGNIFICANT = 4.5
 """How rare, in deviations, a term's gain must be: 3 in a million, which allows for the dozens that are tried."""
 SEPARABLE = 1e-5
 """A combination of unknowns of which the poses leave less than this share cannot be told from them at all."""
+CACHED = 256
+"""The frames whose products fit a core's cache."""
 MOST_UNKNOWNS = 1600
 """A term with more unknowns would take longer to fit than the recording takes to track."""
 
@@ -131,13 +133,19 @@ class Scene(NamedTuple):
         if len(patterns) <= self.absorbed.shape[1]:
             rows = (rows[:, :, None] * patterns).reshape(len(rows), size, -1)
             raw, taken = (rows @ rows.mT).sum(0), (self.absorbed @ rows.mT).reshape(-1, size)
+            absorbed = taken.T @ taken
         else:  # many patterns are cheaper to apply last
             own = rows.transpose(2, 1, 0) @ rows.transpose(2, 0, 1)
             raw = ((patterns * own.transpose(1, 2, 0)[:, :, None]) @ patterns.T).swapaxes(1, 2)
-            taken = np.multiply(self.absorbed[:, :, None], rows[:, None], order="C").reshape(-1, rows.shape[-1])
-            taken = (taken @ patterns.T).reshape(-1, size)
-        absorbed = taken.T @ taken
+            each = np.kron(np.eye(rows.shape[1]), patterns)
+            absorbed = each @ sum(self._absorbed(rows, part) for part in range(0, len(rows), CACHED)) @ each.T
         return Equations(raw.reshape(size, size) - absorbed, absorbed, self.scores(columns, patterns).sum(0))
+
+    def _absorbed(self, rows: np.ndarray, first: int) -> np.ndarray:
+        """What the poses of some frames absorb of unknowns that each channel has for itself."""
+        some = slice(first, first + CACHED)
+        taken = np.multiply(self.absorbed[some, :, None], rows[some, None], order="C").reshape(-1, rows[0].size)
+        return taken.T @ taken
 
     def scores(self, columns: Columns, patterns: Patterns) -> Float[np.ndarray, "blocks unknowns"]:
         """Σ ΦᵀQr over each stretch of the sample."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace, unit
+from mptjax._runtime.cache import caching
 from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import Timing, checked_times, timing
@@ -87,5 +88,5 @@ pipeline = Kernel(_steps)
 def _as_one(*arguments: Any, average: str) -> Track:
     if is_traced(arguments):
         return pipeline(*arguments, average=average)
-    with jax.core.eval_context():
+    with jax.core.eval_context(), caching():
         return pipeline.compiled(average=average)(*arguments)

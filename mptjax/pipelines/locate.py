@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any
 
 from mptjax._core.arrays import is_traced
-from mptjax._runtime.devices import returned_like
+from mptjax._runtime.devices import beside, returned_like
+from mptjax._runtime.progress import stage, watched
 from mptjax.conditions.clock import checked_times
 from mptjax.conditions.conditions import Conditions
 from mptjax.pipelines.conditions import conditions_of
@@ -26,12 +27,15 @@ def locate(rig: Rig, readings: Any, times: Any = None, *, conditions: Conditions
     The rig's own delays need those.
     """
     job = Job.of(rig, readings)
-    conditions = conditions_of(job, conditions, None if times is None else checked_times(times, job.shape))
-    observed, rows = job.fitted(conditions)
-    if conditions.slow is not None and (is_traced(conditions.slow) or conditions.slow.unresolved.any()):
-        # A frame's own noise already holds all the error that shows in its residuals.
-        rows = Rows(**widened(job, conditions, observed, rows._asdict(), conditions.slow.only_unresolved()))
-    fit = job.as_fit(conditions, rows)
-    if rig.noise is None and rig.channels == job.model.unknowns:
-        fit = dataclasses.replace(fit, covariance=None)
-    return returned_like(fit, readings)
+    times = None if times is None else checked_times(times, job.shape)
+    with beside(readings), watched("Locating"):
+        with stage(0, 0.1):
+            conditions = conditions_of(job, conditions, times)
+        observed, rows = job.fitted(conditions)
+        if conditions.slow is not None and (is_traced(conditions.slow) or conditions.slow.unresolved.any()):
+            # A frame's own noise already holds all the error that shows in its residuals.
+            rows = Rows(**widened(job, conditions, observed, rows._asdict(), conditions.slow.only_unresolved()))
+        fit = job.as_fit(conditions, rows)
+        if rig.noise is None and rig.channels == job.model.unknowns:
+            fit = dataclasses.replace(fit, covariance=None)
+        return returned_like(fit, readings)

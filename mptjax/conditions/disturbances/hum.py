@@ -1,6 +1,7 @@
 """A line in the residuals' spectrum: mains hum, a motor, or one of their harmonics."""
 
 import dataclasses
+import itertools
 from typing import ClassVar
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from mptjax._core.arrays import Numeric, namespace
 from mptjax._core.statistics import chi_square_quantile
 from mptjax._core.wording import in_units
 from mptjax.conditions.clock import When
-from mptjax.conditions.disturbances.background import KNOT_PRICE, between_knots, hats
+from mptjax.conditions.disturbances.background import KNOT_PRICE, between_knots
 from mptjax.conditions.disturbances.disturbance import Sought
 from mptjax.conditions.scene import MOST_UNKNOWNS, Scene, Step
 from mptjax.conditions.term import Term
@@ -97,9 +98,7 @@ class Hum(Sought):
         most, best = min(cycles / CYCLES_A_KNOT, len(score) / FRAMES_A_KNOT), (-np.inf, self.envelope, 0.0)
         count = self.envelope.shape[1]
         while count == self.envelope.shape[1] or count - 1 <= most:
-            weights = hats(np.asarray(when.share[0]), count)
-            matrix = np.block([[weights.T @ (normal[:, i, j, None] * weights) for j in range(2)] for i in range(2)])
-            target = (weights.T @ score).T.ravel()
+            matrix, target = _along_knots(np.asarray(when.share[0]), count, normal, score)
             step = np.linalg.solve(matrix + np.eye(2 * count), target)
             if (merit := step @ target - KNOT_PRICE * (count + np.log(count))) > best[0]:
                 size, phase = between_knots(self.envelope, np.linspace(0, 1, count))[0].T
@@ -116,6 +115,20 @@ class Hum(Sought):
         peak = in_units(float(size.mean() * np.sqrt(np.sum(np.square(self.coefficients, dtype=float)) / sensors)), "T")
         name = f"{frequency:.4g} Hz hum of {peak}" if timed else f"hum of {peak}, at {frequency:.4g} cycles a frame"
         return Finding("hum", name + ("" if self.uniform else ", not uniform") + ", removed")
+
+
+def _along_knots(share: np.ndarray, count: int, normal: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The normal equations of two unknowns that are linear between `count` knots, from each frame's own."""
+    left = np.minimum((place := share * (count - 1)).astype(int), count - 2)
+    sides = ((left, 1 - place + left), (left + 1, place - left))
+    matrix, target = np.zeros((2, count, 2, count)), np.zeros((2, count))
+    for i, (row, part) in itertools.product(range(2), sides):
+        target[i] += np.bincount(row, part * score[:, i], count)
+        for j, (column, other) in itertools.product(range(2), sides):
+            matrix[i, :, j] += np.bincount(row * count + column, part * other * normal[:, i, j], count**2).reshape(
+                count, -1
+            )
+    return matrix.reshape(2 * count, -1), target.ravel()
 
 
 def _unbroken(scene: Scene) -> np.ndarray:
