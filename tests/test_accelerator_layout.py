@@ -8,6 +8,7 @@ import pytest
 
 import mptjax as mpt
 from mptjax._core.backend import on_cpu
+from mptjax._runtime import traces
 from tests.support import CUBE, PAPER, assert_lowers_for_accelerators, simulated
 
 BLIND, TIMES = CUBE.replace(noise=None), np.arange(60) / 1e3
@@ -53,3 +54,21 @@ def test_runs_and_lowers(name):
     with as_on_an_accelerator():
         np.testing.assert_allclose(function(values), expected, atol=within, equal_nan=False)
         assert_lowers_for_accelerators(function, values)
+
+
+def test_arrays_on_an_accelerator_stay_there(monkeypatch):
+    readings, expected = simulated("cube").readings[:60], CASES["track"][1](simulated("cube").readings[:60])
+    kinds, run = {}, traces.run
+
+    def watched(kernel, shared, rows, count):
+        kinds[kernel.function.__name__] = isinstance(max(jax.tree.leaves(rows), key=np.size), jax.Array)
+        return run(kernel, shared, rows, count)
+
+    monkeypatch.setattr(traces, "run", watched)
+    with as_on_an_accelerator():
+        for given, kind in ((readings, np.ndarray), (jax.device_put(readings), jax.Array)):
+            found = mpt.track(BLIND, given, TIMES)
+            # Only the survey's sample is on the host.
+            assert [name for name, resident in kinds.items() if not resident] == ["_evidence_block"] and len(kinds) == 4
+            assert isinstance(found.velocity, kind) and isinstance(found.status, kind)
+            np.testing.assert_allclose(found.position, expected, atol=2e-5)

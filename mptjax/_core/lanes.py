@@ -4,6 +4,7 @@ XLA vectorises over the last axis, so a 6 × 6 solve written as a few whole-arra
 library call for each frame, and runs on every backend.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,11 @@ def stored(value: Any) -> Any:
     """`value`, computed once. XLA otherwise repeats cheap-looking work, such as a transpose, in each consumer."""
     # Leaf by leaf: a barrier around constants and variables together cannot be differentiated in reverse.
     return jax.tree.map(lambda leaf: lax.optimization_barrier(leaf) if is_traced(leaf) else leaf, value)
+
+
+def recomputed(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop's `body`, whose inner values a gradient computes again and does not keep."""
+    return jax.checkpoint(body, prevent_cse=False)
 
 
 def identity(size: int, like: Array) -> Array:
@@ -82,6 +88,7 @@ def inners(pairs: list[tuple[Array, Array]], axis: int) -> list[Array]:
     return lax.fori_loop(0, channels // group, add, zeros)
 
 
+@jax.custom_jvp
 def gram(*blocks: Float[Array, "_ channels ..."]) -> Float[Array, "n n ..."]:
     """J·Jᵀ, where the `blocks` are the rows of J. Leaving them unjoined saves a copy, and the mirrored products."""
     order = list(itertools.combinations_with_replacement(range(len(blocks)), 2))
@@ -90,6 +97,12 @@ def gram(*blocks: Float[Array, "_ channels ..."]) -> Float[Array, "n n ..."]:
     return jnp.concatenate(
         [jnp.concatenate([upper[i, j] if i <= j else upper[j, i].swapaxes(0, 1) for j in span], 1) for i in span]
     )
+
+
+@gram.defjvp
+def _gram_change(blocks: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    half = change_times(jnp.concatenate(changes), jnp.concatenate(blocks).swapaxes(0, 1))
+    return gram(*blocks), half + half.swapaxes(0, 1)
 
 
 def sweep(matrix: Float[Array, "n n ..."], count: int) -> Float[Array, "n n ..."]:
@@ -101,6 +114,7 @@ def sweep(matrix: Float[Array, "n n ..."], count: int) -> Float[Array, "n n ..."
     return sweep_with_determinant(matrix, count)[0]
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
     """`sweep`, and log det A."""
     floors = _pivot_floors(matrix[:count])
@@ -115,6 +129,16 @@ def sweep_with_determinant(matrix: Array, count: int) -> tuple[Array, Array]:
 
     matrix, pivots = lax.scan(eliminate, matrix, (np.arange(count), marks, floors), unroll=not on_cpu())
     return matrix, total(jnp.log(pivots))
+
+
+@sweep_with_determinant.defjvp
+def _sweep_change(count: int, primals: tuple[Array], changes: tuple[Array]) -> tuple[Any, Any]:
+    """U·dM·Uᵀ with U = [[A⁻¹, 0], [−BᵀA⁻¹, 1]], which is far cheaper than the derivative of each step."""
+    (swept, _), (change,) = (found := sweep_with_determinant(*primals, count)), changes
+    rest = jnp.broadcast_to(identity(len(swept), swept), swept.shape)[:, count:]
+    u = jnp.concatenate([-swept[:, :count], rest], 1)
+    trace = -(swept[:count, :count] * change[:count, :count]).sum((0, 1))
+    return found, (change_times(times_change(u, change), u.swapaxes(0, 1)), trace)
 
 
 def whiten(matrix: Float[Array, "n n ..."], columns: Float[Array, "n m ..."]) -> Float[Array, "n m ..."]:
@@ -139,7 +163,24 @@ def _pivot_floors(matrix: Array) -> Array:
 
 def product(a: Float[Array, "n k ..."], b: Float[Array, "k m ..."]) -> Float[Array, "n m ..."]:
     """The matrix product."""
-    return stored(sum((a[:, k, None] * b[k] for k in range(1, len(b))), a[:, 0, None] * b[0]))
+    return stored(_product(a, b))
+
+
+@jax.custom_jvp
+def _product(a: Array, b: Array) -> Array:
+    return sum((a[:, k, None] * b[k] for k in range(1, len(b))), a[:, 0, None] * b[0])
+
+
+def change_times(change: Float[Array, "n k ..."], b: Float[Array, "k m ..."]) -> Float[Array, "n m ..."]:
+    """`product` for a derivative's rule. In reverse its copies become an unrolled sum, where a broadcast is slow."""
+    return stored((jnp.stack([stored(change)] * b.shape[1], 2) * b).sum(1))
+
+
+def times_change(a: Float[Array, "n k ..."], change: Float[Array, "k m ..."]) -> Float[Array, "n m ..."]:
+    return stored((a[:, :, None] * jnp.stack([stored(change)] * len(a))).sum(1))
+
+
+_product.defjvps(lambda change, _, a, b: change_times(change, b), lambda change, _, a, b: times_change(a, change))
 
 
 def quadratic(matrix: Float[Array, "n n ..."], vector: Float[Array, "n ..."]) -> Float[Array, "..."]:
@@ -153,7 +194,7 @@ def map_tiles(function: Callable[[Any], Any], rows: Any, tile: int, count: Count
     if size == tile:
         return function(rows)
     if count is None:
-        tiles = lax.map(jax.checkpoint(function), jax.tree.map(lambda a: a.reshape(-1, tile, *a.shape[1:]), rows))
+        tiles = lax.map(recomputed(function), jax.tree.map(lambda a: a.reshape(-1, tile, *a.shape[1:]), rows))
         return jax.tree.map(lambda a: a.reshape(size, *a.shape[2:]), tiles)
     function = jax.jit(function)  # traced once, for its shapes and its use
     shapes = jax.eval_shape(function, jax.tree.map(lambda a: a[:tile], rows))
@@ -172,9 +213,8 @@ def repeat(step: Callable[..., Any], state: Any, most: int, fixed: bool) -> Any:
         start: Any = (state, True, np.int32(0))
         return lax.while_loop(lambda s: s[1] & (s[2] < most), lambda s: (*step(s[0], s[2]), s[2] + 1), start)[0]
 
-    @jax.checkpoint
     def unless_done(last: tuple[Any, Array], number: Array) -> tuple[tuple[Any, Array], None]:
-        return lax.cond(last[1], lambda: step(last[0], number), lambda: last), None
+        return lax.cond(last[1], lambda: recomputed(step)(last[0], number), lambda: last), None
 
     return lax.scan(unless_done, (state, np.True_), np.arange(most, dtype=np.int32))[0][0]
 

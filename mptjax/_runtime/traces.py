@@ -89,7 +89,11 @@ def _function(
         intact = False
     if not intact:
         export = jax.export.export(jax.jit(flat), platforms=["cpu"] if on_cpu() else None)
-        content = export(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)).serialize()
+        exported = export(*(jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types))
+        try:
+            content = exported.serialize()
+        except ValueError:  # its result is no `kernel_result`
+            return jax.jit(flat, compiler_options=kernel.options())
         content = bytearray(hashlib.sha256(content).digest()) + content
         with contextlib.suppress(OSError):  # a half-written file fails its digest
             path.write_bytes(content)

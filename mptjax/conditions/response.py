@@ -50,8 +50,14 @@ def responding(surveyor: Surveyor, readings: Recordings, conditions: Conditions,
             return _step(dataclasses.replace(surveyor, model=model), readings, start, size, field is not None)
 
         linear, zero = jax.linearize(step, *primals[:2], values[2])[1], jax.tree.map(jnp.zeros_like, values)
-        rounds = 1 if knots is None else surveyor.CONVERGED
-        return values, lax.scan(lambda last, _: (linear(*tangents[:2], last[2]), None), zero, length=rounds)[0]
+        if knots is None:
+            return values, linear(*tangents[:2], None)
+
+        # Under a trace a background may turn out to be zero, and then one round is enough.
+        def again(last: Fitted, needed: Numeric) -> tuple[Fitted, None]:
+            return lax.cond(needed, lambda: linear(*tangents[:2], last[2]), lambda: last), None
+
+        return values, lax.scan(again, zero, (np.arange(surveyor.CONVERGED) == 0) | values[2].any())[0]
 
     absolute, relative, field = fitted(surveyor.model, readings, conditions)
     conditions = _with_noise(conditions, absolute, relative) if noise else conditions

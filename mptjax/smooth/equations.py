@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, dot
 from mptjax._core.backend import on_cpu
-from mptjax._core.lanes import gram, identity, stored, total
+from mptjax._core.lanes import gram, identity, recomputed, stored, total
 from mptjax.smooth.learning import FAINT
 from mptjax.smooth.path import Path
 from mptjax.solve.frames import Observed, prepare
@@ -48,7 +48,7 @@ def equations(
 ) -> Equations:
     """Those of the `live` frames of windows whose `observed` leaves are (lanes, frames or 1, ·)."""
 
-    @jax.checkpoint
+    @recomputed
     def at(frame: Array, *parts: Array) -> Equations:
         own = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, frame if a.shape[1] > 1 else 0, 1, False), observed)
         return _of_frame(model, own, strength, *parts)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -69,7 +68,6 @@ def swept(
     def back(values: Array) -> Array:
         return stored(_finite(values).reshape(frames, len(kicks), -1).swapaxes(0, 1))
 
-    @jax.checkpoint
     def sweep(state: tuple[Prior, Posterior], number: Array) -> tuple[tuple[Prior, Posterior], None]:
         # The first kick is the unknown initial velocity.
         precision = stored(jnp.where(np.arange(frames)[:, None] == 0, FAINT, 1 / line.variances(state[0])))

@@ -1,5 +1,6 @@
 """The smoother's windows, and the blocks in which they are solved."""
 
+import math
 from typing import Any
 
 import jax
@@ -49,5 +50,6 @@ def over_windows(kernel: Kernel, shared: Any, series: Any, frames: int) -> Any:
 
 def _lanes(windows: int, widest: int, traced: bool) -> int:
     if on_cpu():
-        return TRACED_LANES if traced else LANES
+        # A trace compiles for its own shapes, so its blocks can fit the windows.
+        return 8 * math.ceil(windows / max(windows // TRACED_LANES, 1) / 8) if traced else LANES
     return min(256 if windows <= 256 else 4096, 1 << max(3, ((1 << 26) // widest).bit_length() - 1))

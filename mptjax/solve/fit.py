@@ -10,8 +10,9 @@ from jax import lax
 
 from mptjax._core.arrays import is_traced, repeat_while
 from mptjax._core.backend import on_cpu
-from mptjax._core.lanes import identity
+from mptjax._core.lanes import Count, identity, map_tiles, tile_size
 from mptjax._runtime.blocks import frame_by_frame, map_blocks, redo_rows
+from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.memory import on_device
 from mptjax.solve.frames import Observed, from_si, prepare
 from mptjax.solve.implicit import stationary
@@ -65,10 +66,16 @@ def _differentiable(model: Model, rows: Observed, size: int, thorough: bool) -> 
 @_differentiable.defjvp
 def _derivative(size: int, thorough: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Rows, Rows]:
     fits = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough))
-    return fits, jax.jvp(lambda model, rows: _at_minimum(model, rows, fits), primals, tangents)[1]
+    return fits, jax.jvp(lambda model, rows: map_blocks(_minimum_block, model, (rows, fits), size), primals, tangents)[
+        1
+    ]
 
 
-@jax.jit
+@Kernel
+def _minimum_block(model: Model, rows: tuple[Observed, Rows], count: Count) -> Rows:
+    return map_tiles(lambda part: _at_minimum(model, *part), rows, tile_size(*rows[0].readings.shape), count)
+
+
 def _at_minimum(model: Model, rows: Observed, fits: Rows) -> Rows:
     frames = prepare(model, rows)
     pose = stationary(model, frames, lax.stop_gradient(from_si(model, frames, fits.position, fits.moment)))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.lanes import diagonal, identity, sweep, total
+from mptjax._core.lanes import diagonal, identity, inners, sweep, total
 from mptjax._core.least_squares import Minimum, Problem, minimise
 from mptjax.solve.frames import Frames
 from mptjax.solve.model import Model
@@ -18,7 +18,7 @@ NEWTON_STEPS = 9
 
 def _slope(model: Model, frames: Frames, pose: Poses) -> Poses:
     rows = linearised(model, frames, with_strength(frames, pose))
-    return -jnp.sum(rows.jacobian * rows.residual, 1)
+    return -inners([(rows.jacobian, rows.residual)], 1)[0]
 
 
 def _compliance(model: Model, frames: Frames, pose: Poses) -> Float[Array, "pose pose lanes"]:

@@ -63,3 +63,8 @@ def test_cylinder_samples_are_uniform_and_nearest_points_are_nearest():
 def test_bad_rigs_are_refused(build, message):
     with pytest.raises(mpt.InputError, match=message):
         build()
+
+
+def test_an_upright_cylinders_extent_has_a_finite_gradient():
+    slopes = jax.grad(lambda vessel: vessel.half_extent.sum())(mpt.Cylinder([0, 0, 0], [0, 0, 1], 0.05, 0.2))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes)) and float(slopes.radius) == pytest.approx(2)

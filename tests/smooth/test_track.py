@@ -122,3 +122,10 @@ def test_two_sensors_with_no_volume_flag_a_wrong_solution():
 
 def test_lowers_for_accelerators():
     assert_lowers_for_accelerators(mpt.track, PAPER.replace(noise=None), np.ones((40, 6)), TIMES[:40])
+
+
+def test_the_last_frame_of_a_two_sensor_track_keeps_its_branch():
+    truth = simulated("paper", recordings=200)
+    found = mpt.track(PAPER.replace(noise=None), truth.readings, truth.times)
+    assert found.ok[:, -1].mean() >= found.ok[:, -2].mean() - 0.005
+    assert np.linalg.norm(found.position - truth.position, axis=-1)[:, -1].max() < 0.01
