@@ -83,8 +83,13 @@ def _numba(d, frames):
 
 
 def _kalman(d, frames):
-    (sensors, readings, _), state = d.start(frames), [a[0].astype(float) for a in (d.x, d.m, d.v, d.w)]
-    return functools.partial(peers.kalman, sensors, readings, d.rig.noise, 1e-3, state, (1e-4, 3))
+    from benchmarks.numba_kalman import smooth
+
+    readings = np.stack([d.y[: frames // 2]] * 2)  # one for each of two cores
+    start = (np.stack([a[0]] * 2) for a in (d.x, d.m))
+    return functools.partial(
+        smooth, d.rig.positions, readings, d.rig.noise.deviation(readings), *start, np.array([1e-4, 2e-3])
+    )
 
 
 def _scikit_image(d, frames):
@@ -116,7 +121,7 @@ def _histograms(d, frames):
 
 NUMBA = Baseline("Numba, from the truth", _numba, 20_000)
 SCIPY = Baseline("SciPy, from the truth", lambda d, n: functools.partial(peers.scipy_loop, *d.start(n)), 100)
-KALMAN = Baseline("filterpy", _kalman, 100)
+KALMAN = Baseline("Numba Kalman, from the truth", _kalman, 20_000)
 SCIKIT_IMAGE = Baseline("scikit-image", _scikit_image)
 BOUND = Baseline("NumPy", _numpy(peers.numpy_bound, 2e-7), 5000)
 JACOBIAN = Baseline("NumPy", _numpy(peers.field_and_jacobian), 5000)
@@ -146,7 +151,7 @@ def _values(count):
 
 
 def _pairs(sensors):
-    return 1_000_000 // (sensors * (sensors - 1) // 2)
+    return 2_000_000 // sensors
 
 
 def _call(name, arguments, **options):
@@ -201,6 +206,18 @@ def _poses(d):
     return d.rig, d.x, d.m
 
 
+def _spoilt(d):
+    """A magnet's shape, and hum."""
+    exact = [np.asarray(rig.measure(d.x, d.m)) for rig in (d.rig.replace(source=_ROD), d.rig)]
+    hum = 1e-6 * np.sin(2 * np.pi * 50 * d.t)[:, None]
+    return functools.partial(mpt.track, d.rig, (d.y + exact[0] - exact[1] + hum).astype(d.y.dtype), d.t)
+
+
+def _gradient(d):
+    return functools.partial(jax.jit(jax.grad(lambda y: mpt.track(d.rig, y, d.t).position.sum())), d.y)
+
+
+_ROD = mpt.CylinderMagnet(0.003, 0.006)
 _TRAINING = mpt.Schedule(trajectories=100, epochs=10)
 _TRACK = "track run.parquet --rig rig.toml -o out.parquet"
 _FIELDS = ("occupancy", "mean_velocity", "granular_temperature", "rotation_rate", "orientation_distribution")
@@ -209,6 +226,13 @@ _INNER = mpt.Box([0.03] * 3, [0.07] * 3)
 _ALL = [
     _function("locate", _readings, NUMBA),
     _function("track", _timed, KALMAN, most=_values(100_000_000)),
+    {
+        "locate, a cylinder": Case(
+            _call("locate", lambda d: (d.rig.replace(source=_ROD, noise=None), d.y)), NUMBA, "frames"
+        )
+    },
+    {"track, a shape and hum": Case(_spoilt, KALMAN, "frames")},
+    {"grad of track": Case(_gradient, KALMAN._replace(peer=False), "frames", lambda sensors: 50_000)},
     _function("locate_pairs", _readings, SCIPY, most=_pairs),
     _function("track_hybrid", _timed, KALMAN, most=lambda sensors: min(_pairs(sensors), 250_000)),
     _function("solve_pair", lambda d: (d.rig.positions, d.y.reshape(-1, 2, 3)), SCIPY, "frames bits", sensors=2),

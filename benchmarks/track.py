@@ -1,4 +1,4 @@
-"""`track` beside a Gaussian filter and filterpy's EKF and RTS smoother: accuracy, hard cases and speed."""
+"""`track` beside a Gaussian filter, filterpy's EKF and RTS smoother, and a Numba one: accuracy, hard cases, speed."""
 
 import itertools
 import sys
@@ -8,7 +8,7 @@ import numpy as np
 
 import mptjax as mpt
 from benchmarks import peers
-from benchmarks.common import announce, header, mahalanobis, noisy, poses, rms, row, seconds, steady
+from benchmarks.common import announce, header, mahalanobis, noisy, poses, rms, row, steady
 from mptjax.metrics import fluctuation_level, noise_level
 
 
@@ -105,42 +105,39 @@ def hard_cases():
     print(f"\ncube with 5% missing, 1% spikes and a gap: {spoilt:.4f} mm outside the gap, against {clean:.4f} mm clean")
 
 
+def compiled_kalman(setup, truth, kicks):
+    """A call of the Numba peer that gives its positions."""
+    from benchmarks.numba_kalman import smooth
+
+    rig, readings = setup.rig, truth.readings
+    deviations = rig.noise.deviation(abs(readings) + 0.03 * abs(readings).max(-1, keepdims=True))
+    arguments = (rig.positions, readings, deviations, truth.position[:, 0], truth.moment[:, 0], np.array(kicks))
+
+    def positions():
+        states, _, size = smooth(*arguments)
+        return size * states[..., :3]
+
+    return positions
+
+
 def speed():
-    header(
-        "frames/s",
-        "filterpy",
-        "200 × 500",
-        "faster by",
-        "1 × 1,000,000",
-        "faster by",
-        "time over that of 100,000",
-        "first call (s)",
-    )
+    header("scenario", "shape", "frames/s", "Numba Kalman", "faster by", "position N over the peer's")
     for name in ("cube", "paper"):
         setup = mpt.scenario(name)
-        rig = setup.rig.replace(noise=None)
-        batch, long, few = jax.device_get(
-            (setup.split("test"), setup.simulate(10**6, seed=3), setup.simulate(seed=3, recordings=10))
+        rig, tuning = setup.rig.replace(noise=None), jax.device_get(setup.simulate(seed=1, recordings=32))
+        kicks = min(
+            itertools.product((3e-5, 6e-5, 1.2e-4, 2.4e-4), (5e-4, 1e-3, 2e-3, 4e-3)),
+            key=lambda k, s=setup, t=tuning: noise_level(compiled_kalman(s, t, k)(), t.position).mean(),
         )
-        first = seconds(lambda r=rig, b=batch: mpt.track(r, b.readings, b.times))
-        theirs, wide, whole, tenth = steady(
-            lambda s=setup, f=few: kalman(s, f, (1e-4, 3)),
-            lambda r=rig, b=batch: mpt.track(r, b.readings, b.times),
-            lambda r=rig, x=long: mpt.track(r, x.readings, x.times),
-            lambda r=rig, x=long: mpt.track(r, x.readings[: 10**5], x.times[: 10**5]),
-            repeats=2,
-        )
-        base = 5000 / theirs
-        row(
-            name,
-            f"{base:,.0f}",
-            f"{1e5 / wide:,.0f}",
-            1e5 / wide / base,
-            f"{1e6 / whole:,.0f}",
-            1e6 / whole / base,
-            whole / tenth,
-            first,
-        )
+        for recordings, frames in ((200, 500), (2, 200_000), (2, 2000)):
+            truth = jax.device_get(setup.simulate(frames, seed=2027, recordings=recordings))
+            calls = (
+                lambda r=rig, t=truth: mpt.track(r, t.readings, t.times).position,
+                compiled_kalman(setup, truth, kicks),
+            )
+            (ours, theirs), errors = steady(*calls), [np.median(noise_level(call(), truth.position)) for call in calls]
+            rates = (f"{recordings * frames / time:,.0f}" for time in (ours, theirs))
+            row(name, f"{recordings} × {frames:,}", *rates, theirs / ours, errors[0] / errors[1])
 
 
 if __name__ == "__main__":

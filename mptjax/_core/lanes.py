@@ -213,7 +213,7 @@ def repeat(step: Callable[..., Any], state: Any, most: int, fixed: bool) -> Any:
         start: Any = (state, True, np.int32(0))
         return lax.while_loop(lambda s: s[1] & (s[2] < most), lambda s: (*step(s[0], s[2]), s[2] + 1), start)[0]
 
-    def unless_done(last: tuple[Any, Array], number: Array) -> tuple[tuple[Any, Array], None]:
+    def unless_done(last: Any, number: Any) -> tuple[Any, None]:
         return lax.cond(last[1], lambda: recomputed(step)(last[0], number), lambda: last), None
 
     return lax.scan(unless_done, (state, np.True_), np.arange(most, dtype=np.int32))[0][0]

@@ -115,7 +115,7 @@ def _is_ours(value: Any) -> bool:
     if isinstance(value, type):
         return value.__module__.partition(".")[0] in ("builtins", "mptjax")
     if dataclasses.is_dataclass(value):
-        return _is_ours((type(value), *vars(value).values()))
+        return _is_ours(type(value)) and _is_ours([getattr(value, field.name) for field in dataclasses.fields(value)])
     return value is None or type(value) in (str, int, float, bool) or type(value).__name__ == "_Missing"  # Equinox's
 
 

@@ -179,7 +179,7 @@ def _examined(
 
 
 def _left_out(
-    given: Numeric, fresh: np.ndarray, held: dict[int, np.ndarray], examined: dict[int, _Examined]
+    given: Numeric, fresh: Any, held: dict[int, np.ndarray], examined: dict[int, _Examined]
 ) -> dict[str, Any]:
     """The `usable` and `repeated` of the conditions, if any reading is left out."""
     kept = {index: fresh[index] for index in held} | {

@@ -196,7 +196,8 @@ class _Case:
                 (trial for trial in trials if trial[1].gain > change + scene.curvature), key=lambda t: -t[1].gain
             )
             return next(
-                (trial for trial in ranked if _is_real(*trial, scene, trial[1].effect) and stands(*trial)), None
+                (trial for trial in ranked if _is_real(trial[0], trial[1], scene, trial[1].effect) and stands(*trial)),
+                None,
             )
 
         def stands(term: Term, step: Step) -> bool:

@@ -93,12 +93,14 @@ def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric, first: Any = None
     which = np.arange(len(dof))
     found: Any = misfits(slice(int(first is not None), STAGES[0]), slice(None))
     found = found if first is None else tuple(map(np.concatenate, zip(first, found, strict=True)))
-    estimate, rising = _likeliest(NoiseLevel(*(part[: STAGES[0]] for part in trials)), *found, dof)
+    estimate, rising = _likeliest(NoiseLevel(*(part[: STAGES[0]] for part in trials)), found[0], found[1], dof)
     for stage in itertools.starmap(slice, itertools.pairwise(STAGES)):
         if not len(which := which[rising]):
             break
         found = tuple(np.concatenate([a[:, rising], b]) for a, b in zip(found, misfits(stage, which), strict=True))
-        better, rising = _likeliest(NoiseLevel(*(part[: stage.stop, which] for part in trials)), *found, dof[which])
+        better, rising = _likeliest(
+            NoiseLevel(*(part[: stage.stop, which] for part in trials)), found[0], found[1], dof[which]
+        )
         estimate = replaced_rows(estimate, which, better)
     return estimate
 

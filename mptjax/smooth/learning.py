@@ -80,7 +80,7 @@ def swept(
     before = by_frame(kicks)
     vector, matrix = jnp.zeros_like(before), jnp.zeros_like(normal[:, :, :size])
     blank = Posterior(vector, matrix, matrix, vector, vector)
-    prior, found = lax.scan(sweep, (prior, blank), np.array(numbers, np.int32))[0]
+    prior, found = lax.scan(sweep, (prior, blank), jnp.array(numbers, np.int32))[0]
     return prior, found._replace(step=back(found.step))
 
 

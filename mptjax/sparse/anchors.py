@@ -90,14 +90,14 @@ def with_responding_noise(model: Model, readings: Recordings, conditions: Condit
     if model.noise_known or readings.shape[1] <= 2 * FEWEST:
         return conditions
     readings = conditions.observed(model, readings).readings
-    live = jax.checkpoint(lambda *given: _roughness(*given[:2], _sample(*given)))(model, readings, conditions)
+    live = jax.checkpoint(lambda m, r, c: _roughness(m, r, _sample(m, r, c)))(model, readings, conditions)
 
     def following(found: Numeric, part: Numeric) -> Numeric:
         part = jnp.where(part > 0, part, 1)
         return found * (part / lax.stop_gradient(part))
 
-    parts = map(following, conditions.noise[:2], live[:2])
-    return dataclasses.replace(conditions, noise=NoiseLevel(*parts, conditions.noise.tolerance))
+    absolute, relative = map(following, conditions.noise[:2], live[:2])
+    return dataclasses.replace(conditions, noise=NoiseLevel(absolute, relative, conditions.noise.tolerance))
 
 
 def from_branches(model: Model, observed: Observed, conditions: Conditions, time: Timing, block: int) -> Anchors:

@@ -14,7 +14,8 @@ COMMAND = f"""
 import sys
 from mptjax.cli import app, demo
 {COUNTING}
-demo.run, sys.argv = lambda _: jax.jit(lambda x: jax.numpy.sin(x) @ x)(jax.numpy.ones((8, 8))) is None, ["mptjax", "demo"]
+demo.run = lambda _: jax.jit(lambda x: jax.numpy.sin(x) @ x)(jax.numpy.ones((8, 8))) is None
+sys.argv = ["mptjax", "demo"]
 app.main()
 """
 PYTHON = f"""
