@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import TINY, dot
+from mptjax._core.arrays import dot
 from mptjax._core.backend import on_cpu
 from mptjax._core.lanes import gram, identity, recomputed, stored, total
 from mptjax.smooth.learning import FAINT
 from mptjax.smooth.path import Path
-from mptjax.solve.frames import Observed, prepare
+from mptjax.solve.frames import Observed, prepare, within_reason
 from mptjax.solve.model import Model
 from mptjax.solve.newton import linearised
 
@@ -22,10 +22,6 @@ LOG_MEAN = 1.7
 """The geometric mean of 1 + z² for a standard Gaussian z."""
 STRANGER = 20.0
 """A frame with no pose of its own has half its say where its channels' variance is this many times the noise's."""
-UNEVEN = 15.0
-"""The most that a channel outweighs another of its sensor. Relative noise makes a reading near zero look far more
-exact than a linear model of the path can honour.
-"""
 
 
 class Equations(NamedTuple):
@@ -63,9 +59,8 @@ def _of_frame(
     """A spike is a channel far worse than the rest of its frame. A frame that is far off as a whole keeps its say
     only if it is `anchored`: then it fits a pose of its own, and the path is what has to move.
     """
-    frames = prepare(model, observed, partial=True)
-    least = total(jnp.where(frames.weights > 0, frames.weights, 1 / TINY), jnp.minimum)
-    frames = frames._replace(weights=stored(jnp.minimum(frames.weights, UNEVEN * least) * live), strength=None)
+    frames = within_reason(prepare(model, observed, partial=True))
+    frames = frames._replace(weights=stored(frames.weights * live), strength=None)
     strength = strength / frames.scale
     rows = linearised(model, frames, jnp.concatenate([pose[:3], pose[3:] * strength]))
     squares, present = rows.residual[0] ** 2, frames.weights.reshape(rows.residual.shape[1:]) > 0

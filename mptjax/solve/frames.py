@@ -23,6 +23,10 @@ RESOLUTION = {"float32": 2e-5, "float64": 1e-9}
 """The share of a sensor's field that the arithmetic of a fit loses, and so the least noise that it can honour."""
 WIDEST_RATIO = {"float32": 1e2, "float64": 1e5}
 """How much better than the second-best sensor a channel may count. The normal equations square this ratio."""
+UNEVEN = 15.0
+"""The most that a channel outweighs another of its sensor, along a path. Relative noise makes a reading near zero look
+far more exact than a linear model, or a covariance in float32, can honour.
+"""
 ANY_FIT = 1e4
 """A tolerance at which no fit counts as too poor to keep."""
 
@@ -147,6 +151,12 @@ def _within_precision(variance: Array, power: Array) -> Array:
     second = total(jnp.where(quality < best, quality, 0), jnp.maximum)
     second = jnp.where(total((quality == best).astype(power.dtype)) > 1, best, second)
     return jnp.maximum(variance, power / (len(variance) * ratio**2 * jnp.maximum(second, 1)))
+
+
+def within_reason(frames: Frames) -> Frames:
+    """The frames with no channel's weight more `UNEVEN` than a path can bear."""
+    least = total(jnp.where(frames.weights > 0, frames.weights, LARGEST), jnp.minimum)
+    return frames._replace(weights=jnp.minimum(frames.weights, UNEVEN * least))
 
 
 def each_start(frames: Any, starts: int) -> Any:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, Numeric, dot, is_traced, namespace, normalised
-from mptjax._core.lanes import Count, diagonal, identity, quadratic, total
+from mptjax._core.lanes import Count, diagonal, identity, quadratic, stored, total
 from mptjax._core.ranking import lowest, pick, repeats
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import median
@@ -23,7 +23,7 @@ from mptjax.smooth.anchors import VARIANCES, Chosen
 from mptjax.smooth.path import shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.fit import SEARCH_BLOCK
-from mptjax.solve.frames import ANYWHERE, Frames, Observed, prepare
+from mptjax.solve.frames import ANYWHERE, Frames, Observed, prepare, within_reason
 from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Model
 from mptjax.solve.newton import normal_equations, solved
@@ -75,7 +75,7 @@ def _options_block(shared: tuple[Model, Array], rows: tuple[Observed, Array], co
     model, hold = shared
 
     def solve(model: Model, starts_for: Callable[[Frames], Array], part: tuple[Observed, Array]) -> Options:
-        frames = prepare(model, part[0])
+        frames = stored(within_reason(prepare(model, part[0])))
         frames = frames._replace(strength=part[1] / frames.scale)
         solutions, _, cost = candidates(model, frames, starts_for(frames), hold, STEPS[model.dtype.name])
         pose = solutions.pose
@@ -98,7 +98,7 @@ def at_minima(model: Model, observed: Observed, strength: Numeric, chosen: Chose
 @Kernel
 def _minima_block(model: Model, rows: tuple[Observed, Array, Chosen], count: Count) -> Chosen:
     observed, strength, chosen = rows
-    frames = prepare(model, observed)
+    frames = within_reason(prepare(model, observed))
     frames = frames._replace(strength=strength / frames.scale)
     safe = jnp.where(chosen.anchored, chosen.pose.T, ANYWHERE)
     pose = stationary(model, frames, lax.stop_gradient(jnp.concatenate([safe[:3], safe[3:] * frames.strength])))
