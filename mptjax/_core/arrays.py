@@ -1,5 +1,6 @@
 """Array conventions that every layer shares."""
 
+import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
@@ -66,6 +67,13 @@ def repeat_while(again: Callable[[Tree], Any], step: Callable[[Tree], Tree], sta
     while again(state):
         state = step(state)
     return state
+
+
+def repeat_for(count: int, step: Callable[[Tree], Tree], state: Tree, traced: bool) -> Tree:
+    """`repeat_while` for a `count` of steps, which can be differentiated in reverse."""
+    if traced:
+        return lax.fori_loop(0, count, lambda _, last: step(last), state)
+    return functools.reduce(lambda last, _: step(last), range(count), state)
 
 
 def only_where(kept: Numeric, values: Same) -> Same:

@@ -44,7 +44,7 @@ def map_blocks(
     leaves, structure = jax.tree.flatten(rows)
     length, take = len(leaves[0]), taken or (lambda results: results)
     if is_traced(shared, leaves):
-        return take(_map_traced(functools.partial(kernel, **static), shared, rows, length, size))
+        return take(_map_traced(kernel, tuple(static.items()), size, shared, rows))
     if length > size and default_device() is None and (devices := jax.local_device_count()) > 1 and on_host(leaves):
         run, size = on_every_device(kernel, **static), size * devices
     else:
@@ -148,7 +148,10 @@ def _padded(array: Numeric, size: int) -> Numeric:
     return padded
 
 
-def _map_traced(function: Callable[..., Any], shared: Any, rows: Any, length: int, size: int) -> Any:
+# Jitted, or each call under a bare `grad` would compile its loop anew.
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _map_traced(kernel: Kernel, static: tuple[Any, ...], size: int, shared: Any, rows: Any) -> Any:
+    function, length = functools.partial(kernel, **dict(static)), len(jax.tree.leaves(rows)[0])
     # The padding is solved too, so there is little of it. It repeats a row, as zeros would put NaN into gradients.
     size = min(size, whole := _power_of_two(length), max(whole // 8, 1024))
     blocks = max(1, -(-length // size))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import Numeric, norm
+from mptjax._core.arrays import Numeric, is_traced, norm, repeat_for
 from mptjax._core.statistics import OUTLYING, chi_square_quantile, median, variance_factor
 from mptjax.conditions.conditions import Conditions
 from mptjax.conditions.disturbances.background import Background, update_background
@@ -53,7 +53,10 @@ def responding(surveyor: Surveyor, readings: Recordings, conditions: Conditions,
         if knots is None:
             return values, linear(*tangents[:2], None)
 
-        # Under a trace a background may turn out to be zero, and then one round is enough.
+        if not is_traced(values):
+            return values, repeat_for(surveyor.CONVERGED, lambda last: linear(*tangents[:2], last[2]), zero, False)
+
+        # Under `jit` a background may turn out to be zero, and then one round is enough.
         def again(last: Fitted, needed: Numeric) -> tuple[Fitted, None]:
             return lax.cond(needed, lambda: linear(*tangents[:2], last[2]), lambda: last), None
 

@@ -1,14 +1,13 @@
 """The noise, the strength and the start of a track, from each frame's several solutions."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mptjax._core.arrays import Numeric, fixed, is_traced, namespace, repeat_while
+from mptjax._core.arrays import Numeric, fixed, is_traced, namespace, repeat_for
 from mptjax._core.statistics import choose, replaced_rows, rows_of, variance_factor
 from mptjax.conditions.clock import Timing
 from mptjax.conditions.conditions import Conditions
@@ -61,13 +60,14 @@ def with_one_magnet(model: Model, readings: Recordings, conditions: Conditions, 
         best = options_of(model, seen, strength, True)
         return held_at(model, seen, best.pose[:, :, 0], strength, xp.isfinite(best.cost[..., 0]))
 
-    def refined(state: tuple[Any, Numeric]) -> tuple[Any, Numeric]:
-        posed, dof = examined(state[1])
-        change = change_of_strength(model, evidence(model, posed, True, block), dof)
-        return state[0] + 1, (state[1] * (1 + change)).astype(model.dtype)
+    def refined(strength: Numeric) -> Numeric:
+        posed, dof = examined(strength)
+        return (strength * (1 + change_of_strength(model, evidence(model, posed, True, block), dof))).astype(
+            model.dtype
+        )
 
     if model.dtype == np.float64 and model.strength is None:  # rounding at singular poses leaves the vote rough
-        strength = repeat_while(lambda s: s[0] < 2, refined, (np.int32(0), strength), xp is not np)[1]
+        strength = repeat_for(2, refined, strength, xp is not np)
     posed, dof = examined(strength)
     if not model.noise_known:
         noise, model_error = _noise(model, readings, conditions, posed, dof, block)
@@ -117,7 +117,8 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
         return fixed(strength) + (live - fixed(live))
 
     if is_traced(model, observed, strength):  # the second step leaves the value, and corrects the derivative
-        better = lax.fori_loop(0, 2, lambda _, last: stepped(following(last)), jnp.asarray(strength, model.dtype))
+        start = jnp.asarray(strength, model.dtype)
+        better = repeat_for(2, lambda last: stepped(following(last)), start, is_traced(held))
     else:
         better = stepped(strength)
     chosen, strength = at_minima(model, observed, following(better), chosen, block), better
