@@ -121,7 +121,7 @@ def cases(name, scenario):
         def masked(steps, function=function, kept=kept):
             return jnp.where(kept, function(steps)[0], 0).ravel()
 
-        size = FINE_STEP if name in ("wavelet", "denoise_poses") else STEP
+        size = FINE_STEP if name in ("wavelet", "denoise_poses", "track_hybrid") else STEP
         yield masked, np.array([(masked(step) - masked(-step)) / (2 * size) for step in size * np.eye(4)])
 
 

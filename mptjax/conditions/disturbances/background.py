@@ -115,7 +115,8 @@ def update_background(
     )
     absorbed = xp.einsum("rf,rfij->rij", weight, only_where(counted, left.raw))
 
-    at_knots, from_knots, sizes = _hierarchy(count)
+    # Copies: JAX remembers an array's type by its identity, and would carry it from x64 mode into the other.
+    at_knots, from_knots, sizes = map(np.array, _hierarchy(count))
     matrix, target = _over_knots(reduced, weight, when.share, at_knots, free_strength)
     diagonal = xp.diagonal(matrix, axis1=1, axis2=2)
     ridge = RIDGE * (10 * diagonal + diagonal[:, :3].mean(-1, keepdims=True) + absorbed[:, :1, 0] / dof.shape[1])

@@ -38,10 +38,15 @@ def _compressed(vectors: Vectors) -> Vectors:
     return unit(vectors) * jnp.arcsinh(norm(vectors))[..., None]
 
 
-def _typical(vectors: Vectors) -> Float[Numeric, "series 1 1"]:
-    """The deviation of each component that the vectors' median shows."""
-    values = jnp.reshape(vectors, (len(vectors), -1)).T
-    return (median_size(values, values != 0) / GAUSSIAN_MEDIAN)[:, None, None]
+def _typical(differences: Vectors, series: Vectors) -> Float[Numeric, "series 1 1"]:
+    """The deviation of each component that the median of some `differences` of a `series` shows.
+
+    Those within its rounding do not count: they come from a gap that was filled, and would make the median jump.
+    """
+    counted = abs(differences) > 4 * jnp.finfo(series.dtype).eps * abs(series).max(1, keepdims=True)
+    return (median_size(*(jnp.reshape(a, (len(a), -1)).T for a in (differences, counted))) / GAUSSIAN_MEDIAN)[
+        :, None, None
+    ]
 
 
 def _safe(scale: Numeric) -> Array:
@@ -57,7 +62,7 @@ def _stacked(inputs: list[Numeric], bases: list[Numeric], scales: list[Numeric])
 def plain(position: Vectors, direction: Vectors) -> Features:
     """Table 1's networks get each quantity alone, about its mean and over its spread, and return it whole."""
     zero, centre = jnp.zeros_like(position), position.mean(1, keepdims=True)
-    spread = 2 * _typical(position - centre)
+    spread = 2 * _typical(position - centre, position)
     shifted = (position - centre) / _safe(spread)
     inputs = [2 * _compressed(shifted / 2), _compressed(steps(shifted) * CROSSING / 8), direction]
     return _stacked(inputs, [centre + zero, zero, zero], [spread, spread / CROSSING, jnp.ones_like(spread)])
@@ -71,7 +76,7 @@ def two_way(position: Vectors, direction: Vectors) -> Features:
     """The wider network corrects a wavelet estimate, in units of the noise, so it suits any signal-to-noise ratio."""
     inputs, bases, scales = [], [], []
     for series in (position, direction):
-        noise = _typical(steps(steps(series))) / 6**0.5
+        noise = _typical(steps(steps(series)), series) / 6**0.5
         base = wavelet(_tamed(series, noise))
         inputs += [_compressed((series - base) / _safe(noise) / 2), _compressed(4 * steps(base) / _safe(noise))]
         bases.append(base)
