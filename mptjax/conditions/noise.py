@@ -29,6 +29,8 @@ STAGES = (2, 3, len(RATIOS))
 """How many trials have been made after each stage."""
 EVIDENCE = 16.0
 """The gain in −2 log likelihood (four deviations) that relative noise must show before it is believed."""
+PROMISING = 1e-3
+"""A likelihood that is to reach that evidence gains more than this from each trial, for each degree of freedom."""
 STUDENT = 20.0
 """The degrees of freedom of the Student's t that limits each frame's say: close to Gaussian, but with tails."""
 ONE_FRAME = 3.0
@@ -89,7 +91,7 @@ def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric, first: Any = None
 
     if is_traced(guess, dof):
         return _likeliest(trials, *misfits(slice(None), slice(None)), dof)[0]
-    # Where the likelihood has begun to fall, the further trials cannot win.
+    # Where the likelihood has stopped rising, the further trials cannot win.
     which = np.arange(len(dof))
     found: Any = misfits(slice(int(first is not None), STAGES[0]), slice(None))
     found = found if first is None else tuple(map(np.concatenate, zip(first, found, strict=True)))
@@ -106,7 +108,7 @@ def _estimate(under: Misfits, guess: NoiseLevel, dof: Numeric, first: Any = None
 
 
 def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Numeric) -> tuple[Estimate, Numeric]:
-    """The best of the trials, and whether the last is likelier than the one before.
+    """The best of the trials, and whether further ones are worth making.
 
     The tolerance widens the test of fit by as much as the frames differ among themselves: model error, unlike noise,
     varies with the pose.
@@ -116,7 +118,8 @@ def _likeliest(trials: NoiseLevel, chi_square: Numeric, volume: Numeric, dof: Nu
     chi_square = chi_square / factor
     wild = counted & ~(chi_square < chi_square_quantile(dof, OUTLYING)).any(0)
     costs = dof * xp.log(factor) + (STUDENT + dof) * xp.log1p(chi_square / STUDENT) + volume
-    rising, still_rising = (xp.where(counted, costs[k - 1] - costs[k], 0).sum(-1) > 0 for k in (1, -1))
+    first, last = (xp.where(counted, costs[k - 1] - costs[k], 0).sum(-1) for k in (1, -1))
+    rising, still_rising = first > 0, last > xp.minimum(PROMISING * dof.sum(-1), EVIDENCE / 8)
     counted = counted & ~wild
     gains = xp.where(counted, costs[0] - costs, 0)
     # Relative noise shows in most frames. Spikes, which a fit can half absorb, make it look good in only a few.

@@ -245,7 +245,7 @@ class Surveyor:
                 found, which, self._on_sample(chosen, larger, count, None if anew else rows_of(found, which))
             )
 
-        hinted = np.flatnonzero((found.sign > HINT) & (found.sign < PLAIN) & (found.level == 0))
+        hinted = np.flatnonzero(((found.sign > HINT) | found.model_error) & (found.sign < PLAIN) & (found.level == 0))
         if frames > size and self.run > 1 and len(hinted):
             found = again(found, hinted, min(frames, LARGE_SAMPLE), anew=True)
         if frames > size and (found.level > 0).any():

@@ -1,14 +1,18 @@
 """Quick signs that a recording deserves a closer look. A false alarm costs only time."""
 
 import numpy as np
+from jaxtyping import Float
 
 from mptjax._core.arrays import TINY, Numeric, namespace, only_where
 from mptjax._core.statistics import chi_square_quantile, deviations, median, variance_factor
 from mptjax.conditions.evidence import CUBE, RESIDUAL, SHAPE, STRENGTH, Evidence
 from mptjax.conditions.sampling import Recordings
+from mptjax.rig.instrument import MICROTESLA
 from mptjax.solve.frames import NoiseLevel
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import POOR
+
+Runs = Float[Numeric, "recordings runs frames channels"]
 
 RUN, PATH_RUN = 3, 12
 """The frames in a row of a sample. A wave of any period shows at a lag of one or two; a path needs keener tests."""
@@ -60,7 +64,10 @@ def structure(left: Evidence, dof: Numeric, readings: Recordings, run: int) -> N
 
     signs += [xp.abs(normal[:, row, RESIDUAL]) / xp.sqrt(xp.abs(normal[:, row, row]) + TINY) for row in (SHAPE, CUBE)]
     if RUN < run <= dof.shape[1]:
-        signs.append(_near_sensors(residual, readings, run))
+        runs = dof.shape[1] // run
+        sizes = xp.nan_to_num(xp.abs(readings[:, run // 2 : runs * run : run])) / MICROTESLA
+        in_runs = residual[:, : runs * run].reshape(len(residual), runs, run, -1)
+        signs += [_lasting(in_runs, sizes), _near_sensors(in_runs, sizes)]
     return xp.nan_to_num(xp.stack(signs)).max(0)
 
 
@@ -81,14 +88,26 @@ def _pooled(left: Evidence, dof: Numeric) -> tuple[Numeric, Numeric]:
     return say, normal - by_strength[:, None] * by_strength[..., None]
 
 
-def _near_sensors(residual: Numeric, readings: Recordings, run: int) -> Numeric:
+def _lasting(in_runs: Runs, sizes: Float[Numeric, "recordings runs channels"]) -> Numeric:
+    """How far the residuals' sums over each run exceed those of white noise.
+
+    Each channel counts by the size of its reading, which suits an error of its gain and one of its offset alike.
+    """
+    xp, run = namespace(in_runs, sizes), in_runs.shape[2]
+    products = (in_runs * sizes[:, :, None]) @ in_runs.mT
+    own = xp.einsum("rnii->rni", products)
+    scatter = (xp.einsum("rnij,rnij->r", products, products) - (own**2).sum((1, 2))) / (run * (run - 1))
+    expected = own.sum((1, 2)) + TINY
+    dof = (expected / run) ** 2 / (scatter + TINY)  # Satterthwaite's
+    return deviations(dof * xp.abs(xp.einsum("rnij->r", products)) / expected, dof)
+
+
+def _near_sensors(in_runs: Runs, sizes: Float[Numeric, "recordings runs channels"]) -> Numeric:
     """How far the loudest channel's residual keeps one sign through the runs that are closest to a sensor.
 
     The poses absorb nearly all of an error there, and it biases them by many times a path's standard error.
     """
-    xp, runs = namespace(residual, readings), residual.shape[1] // run
-    sizes = xp.nan_to_num(xp.abs(readings[:, run // 2 : runs * run : run]))
-    in_runs = residual[:, : runs * run].reshape(len(residual), runs, run, -1)
+    xp, runs = namespace(in_runs, sizes), sizes.shape[1]
     loudest = xp.take_along_axis(in_runs, sizes.argmax(-1)[..., None, None], -1)[..., 0]
     lasting = xp.take_along_axis(loudest.sum(2) ** 2 / ((loudest**2).sum(2) + TINY), xp.argsort(-sizes.max(-1)), -1)
     return deviations(xp.cumsum(lasting, -1), np.arange(1, runs + 1)).max(-1) - ANY_NUMBER
