@@ -20,6 +20,8 @@ from mptjax._core.backend import on_cpu
 
 Count = Array | int | None
 """How many rows of a block are real. `None` takes all, in a loop of fixed length, which can be differentiated."""
+MANY_ROWS = 28
+"""Beyond this, the rows of a tile leave the fastest cache, and a library's product is up to four times as fast."""
 
 
 def tile_size(frames: int, channels: int, starts: int = 1) -> int:
@@ -52,6 +54,12 @@ def diagonal(matrix: Float[Array, "n m ..."]) -> Float[Array, "n ..."]:
 def position_variance(covariance: Float[Array, "n n ..."]) -> Array:
     """The mean squared distance from the true position, whose coordinates come first in `covariance`."""
     return covariance[0, 0] + covariance[1, 1] + covariance[2, 2]
+
+
+def own_blocks(matrix: Float[Array, "n n lanes"], groups: int) -> Array:
+    """The block of each of several interleaved `groups` of unknowns, with those groups side by side in the lanes."""
+    size = len(matrix) // groups
+    return jnp.concatenate([matrix[k::groups, k::groups] for k in range(groups)], -1).reshape(size, size, -1)
 
 
 def outer(vector: Float[Array, "n ..."]) -> Float[Array, "n n ..."]:
@@ -91,6 +99,9 @@ def inners(pairs: list[tuple[Array, Array]], axis: int) -> list[Array]:
 @jax.custom_jvp
 def gram(*blocks: Float[Array, "_ channels ..."]) -> Float[Array, "n n ..."]:
     """J·Jᵀ, where the `blocks` are the rows of J. Leaving them unjoined saves a copy, and the mirrored products."""
+    if sum(map(len, blocks)) > MANY_ROWS:
+        rows = jnp.concatenate(blocks)
+        return jnp.einsum("ic...,jc...->ij...", rows, rows, precision="highest")
     order = list(itertools.combinations_with_replacement(range(len(blocks)), 2))
     upper = dict(zip(order, inners([(blocks[i][:, None], blocks[j][None]) for i, j in order], 2), strict=True))
     span = range(len(blocks))

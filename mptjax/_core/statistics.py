@@ -62,10 +62,10 @@ def replaced_rows(whole: Tree, which: Any, part: Tree) -> Tree:
 
 
 def choose(condition: Numeric, first: Any, second: Any) -> Any:
-    """For each recording, the leaves of `first` where `condition` holds and otherwise those of `second`."""
+    """For each recording or frame, the leaves of `first` where `condition` holds and otherwise those of `second`."""
     xp = namespace(condition, first, second)
     if xp is np and not condition.any():
         return second
     return jax.tree.map(
-        lambda a, b: xp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b).astype(b.dtype), first, second
+        lambda a, b: xp.where(condition[..., *[None] * (b.ndim - condition.ndim)], a, b).astype(b.dtype), first, second
     )

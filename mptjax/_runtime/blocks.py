@@ -71,6 +71,18 @@ def map_blocks(
     return results.tree
 
 
+def scan_blocks(kernel: Kernel, shared: Any, state: Any, rows: Any, index: Numeric) -> Any:
+    """The results of `kernel(shared, state, rows)`, which also gives the next state, for the rows at `index`."""
+    if is_traced(shared, state, rows, index):
+        return kernel(shared, state, jax.tree.map(lambda a: jnp.asarray(a)[index], rows))[1]
+    size, parts = 64 if len(index) <= 64 else 512, []
+    for block in np.pad(index, (0, -len(index) % size), "edge").reshape(-1, size):
+        with jax.core.eval_context():
+            state, part = traces.run(kernel, shared, state, jax.tree.map(lambda a, at=block: a[at], rows))
+        parts.append(part)
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(index)], *parts)
+
+
 def _even_share(length: int, size: int) -> int:
     """How many rows of each block count, so that no core is left with a last block alone. Tiles stay whole."""
     if size <= TILE or not on_cpu():

@@ -18,7 +18,7 @@ from mptjax.io.atomic import PathLike
 from mptjax.io.details import Overall, detail_columns
 from mptjax.io.recording import RecordingReader
 from mptjax.io.replacing import check_replaceable
-from mptjax.io.save import track_metadata
+from mptjax.io.save import track_metadata, track_rows
 from mptjax.io.writer import Write, check_format, is_binary, table_writer
 from mptjax.paper.denoise.weights import chosen_weights
 from mptjax.paper.hybrid import track_hybrid
@@ -26,6 +26,7 @@ from mptjax.paper.pairs import locate_pairs
 from mptjax.pipelines.chunks import Chunk, chunks, own_frames
 from mptjax.pipelines.diagnose import all_faults
 from mptjax.pipelines.locate import locate
+from mptjax.pipelines.names import Names
 from mptjax.pipelines.track import track
 from mptjax.results import Poses, Status, Track, flag
 from mptjax.rig.rig import Rig
@@ -83,6 +84,7 @@ def tracked(
         reader.table.note(f"{recording}: it has no time column and no --rate was given, so t_s is empty")
     summary = Summary(notes=reader.table.notes, offsets_known=has_offsets(rig))
     overall, most_ok, binary = Overall(), -1, is_binary(output)
+    names = Names[Poses]()
     late: dict[str, str] = {}
     written: list[os.stat_result] = []
 
@@ -96,7 +98,7 @@ def tracked(
         writing: Future[None] | None = None
         for chunk in read_ahead(chunks(reader.parts(), rig.channels)):
             (part, own, *_), result = chunk, _solve(recording, rig, settings, chunk, reader.timed)
-            result = dataclasses.replace(result, faults=all_faults(rig, part.readings, result))
+            result = dataclasses.replace(names.kept(result, part.rows), faults=all_faults(rig, part.readings, result))
             times = np.where(chunk.good, result.times, part.times) if isinstance(result, Track) else part.times
             summary.faults |= {fault[:2]: str(fault) for fault in result.faults}
             # The noise is that of the chunk with most `ok` frames, as it is for a long array.
@@ -106,7 +108,7 @@ def tracked(
             summary.add(result, part.rows[own])
             if writing is not None:
                 writing.result()
-            writing = writer.submit(_write_rows, write, result, times[own], binary)
+            writing = writer.submit(_write_rows, write, result, times[..., own], binary)
             if show is not None:
                 show(part.progress, f"{summary.frames:,} frames")
         assert writing is not None
@@ -119,8 +121,7 @@ def tracked(
 
 def _write_rows(write: Write, result: Poses, times: np.ndarray, binary: bool) -> None:
     """The file's own `times` are written where the solver was given none."""
-    columns = {"t_s": times} | Poses.columns(result)
-    write(columns | (detail_columns(result, always_background=True) if binary else {}))
+    write(track_rows(result, times, detail_columns(result, always_background=True) if binary else {}))
 
 
 def _solve(recording: PathLike, rig: Rig, settings: Settings, chunk: Chunk, timed: bool) -> Poses:

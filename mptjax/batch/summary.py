@@ -35,13 +35,20 @@ class Summary:
     findings: tuple[Finding, ...] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
     offsets_known: bool = False
+    magnets: list["Summary"] = dataclasses.field(default_factory=list)
 
     def add(self, result: Poses, rows: np.ndarray) -> None:
         """Count a chunk's `result`, whose frames came from these `rows` of the file."""
-        self.frames, self.ok = self.frames + len(rows), self.ok + int(result.ok.sum())
+        magnets = result.each_magnet()
+        self.frames, self.ok = self.frames + len(rows), self.ok + int(np.all([each.ok for each in magnets], 0).sum())
         self.unfitted += len(rows) * bool(result.unfitted_background)
         self.findings = with_new_kinds(self.findings, result.findings)
         self.flags.update(result.flag_counts())
+        if len(magnets) > 1:
+            self.magnets = self.magnets or [Summary() for _ in magnets]
+            for summary, each in zip(self.magnets, magnets, strict=True):
+                summary.add(each, rows)
+        result = magnets[0]
         self.bad_time_rows += rows[result.status & Status.BAD_TIME.value > 0][: ROWS_SHOWN + 1].tolist()
         good = np.flatnonzero(result.ok)
         good = good[:: max(1, len(good) // 2000)]
@@ -59,9 +66,12 @@ class Summary:
         """The summary as text."""
         found = {name: values for name, parts in self.samples.items() if len(values := np.concatenate(parts))}
         middle = {name: float(np.median(values)) for name, values in found.items()}
-        lines = [f"frames: {self.frames:,}, of which {self.ok:,} ok"]
+        lines = [f"frames: {self.frames:,}, of which {self.ok:,} ok" + " for all magnets" * bool(self.magnets)]
         lines.append("flags: " + (", ".join(f"{count:,} {name}" for name, count in self.flags.items()) or "none"))
-        if "strength" in middle:
+        for number, each in enumerate(self.magnets, 1):
+            own = [line.partition(": ")[2] for line in each.lines() if line.startswith(("fitted", "typical"))]
+            lines.append(f"magnet {number}: " + ", ".join([f"{each.ok:,} ok", *own]))
+        if "strength" in middle and not self.magnets:
             lines.append(f"fitted strength: {middle['strength']:.4g} A·m²")
             error = in_units(middle["error"], "m") + " (median standard error)" if "error" in middle else "not known"
             lines.append(f"typical error: {error}")
@@ -82,7 +92,7 @@ class Summary:
         if rows := self.bad_time_rows:
             shown = ", ".join(map(str, rows[:ROWS_SHOWN])) + ", ..." * (len(rows) > ROWS_SHOWN)
             lines.append(f"missing, repeated or backward time in row {shown}")
-        if self.flags["POOR_FIT"] > self.frames / 2:
+        if self.flags["POOR_FIT"] > self.frames * max(len(self.magnets), 1) / 2:
             advice = "" if self.offsets_known else ", or give --empty"
             lines.append(f"most frames fit poorly: check the rig's units, axes, [noise] and [magnet]{advice}")
         return lines + [f"fault: {fault}" for fault in self.faults.values()] + [f"note: {note}" for note in self.notes]

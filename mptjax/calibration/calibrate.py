@@ -18,7 +18,7 @@ from mptjax.conditions.faults.naming import lifeless
 from mptjax.conditions.shape import described
 from mptjax.pipelines.diagnose import diagnose
 from mptjax.results import Fault, Finding
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, single
 
 MAX_CALIBRATED = 256
 WIRING = ("flipped", "axes swapped", "cables swapped")
@@ -72,7 +72,11 @@ def calibrate(
 
 
 def calibrated(rig: Rig, takes: list[Take], referenced: bool, priors: Priors = Priors()) -> Calibration:
-    """`calibrate`, for recordings of any lengths."""
+    """`calibrate`, for recordings of any lengths. They are of one magnet, even if the rig is meant for several."""
+    if rig.magnets is not None:
+        found = calibrated(single(rig), takes, referenced, priors)
+        moment = rig.moment if rig.magnets > 1 else found.rig.moment
+        return found._replace(rig=found.rig.replace(magnets=rig.magnets, moment=moment))
     rig = as_precision(rig, float)
     _check_size(rig, referenced)
     check_moved(rig, frames := frames_of(rig, takes, referenced))

@@ -5,7 +5,7 @@ from math import inf
 from pathlib import Path
 
 from mptjax._core.errors import InputError, about
-from mptjax.cli.options import add_rig_and_output, printing_notes, seed
+from mptjax.cli.options import add_magnets, add_rig_and_output, counted_rig, printing_notes, seed
 
 _MEASURES = {
     "position": "RMS position error",
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     count = parser.add_mutually_exclusive_group()
     count.add_argument("--sensors", type=int, metavar="N", help="use this many sensors, like those of the rig")
     count.add_argument("--target", type=float, metavar="MM", help="use as few sensors as reach this position error")
+    add_magnets(parser)
     parser.add_argument("--starts", type=int, default=32, help="how many layouts to start from (32)")
     parser.add_argument("--seed", type=seed, default=0)
 
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     from mptjax.io.replacing import check_replaceable
     from mptjax.plot.figures import layout_comparison, save_figure
 
-    rig, output = mpt.load_rig(options.rig), Path(options.output)
+    rig, output = counted_rig(options), Path(options.output)
     picture = output.with_suffix(".layout.png" if output.suffix == ".png" else ".png")
     for path, kind in ((output, "rig file"), (picture, "picture")):
         check_replaceable(path, kind, options.force, [options.rig, options.poses])

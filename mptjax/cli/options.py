@@ -20,6 +20,18 @@ def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help=meaning)
 
 
+def add_magnets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--magnets", type=int, metavar="N", help="how many there are, in place of [magnet] count")
+
+
+def counted_rig(options: argparse.Namespace) -> Any:
+    """The rig of `--rig`, with the number of `--magnets`."""
+    import mptjax as mpt
+    from mptjax.rig.rig import with_magnets
+
+    return with_magnets(mpt.load_rig(options.rig), getattr(options, "magnets", None))
+
+
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--empty", type=Path, metavar="RECORDING", help="one without the magnet, for offsets and noise")
     meaning = "its run, if not the rig's [recording] dataset; / for a file that has only one"
@@ -51,7 +63,7 @@ def usable_rig(options: argparse.Namespace) -> Any:
     from mptjax._core.errors import about
     from mptjax.solve.model import model_of
 
-    rig = mpt.load_rig(options.rig)
+    rig = counted_rig(options)
     with about(options.rig):
         model_of(rig, np.dtype(np.float32))
     if options.empty is None:

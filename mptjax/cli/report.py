@@ -21,10 +21,8 @@ def run(options: argparse.Namespace) -> None:
     with printing_notes():
         rig, track = mpt.load_rig(options.rig), mpt.load_track(options.track)
         readings = mpt.load_recording(options.recording, rig).readings if options.recording else None
-    if readings is not None and len(readings) != len(track.times):
-        raise InputError(
-            f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {len(track.times):,}"
-        )
+    if readings is not None and len(readings) != (frames := track.status.shape[-1]):
+        raise InputError(f"{options.recording}: it has {len(readings):,} frames, but {options.track} has {frames:,}")
     with about(options.track):
         mpt.save_report(track, rig, options.output, readings=readings, title=options.track.name)
     print(f"Wrote {options.output}")

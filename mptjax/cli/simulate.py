@@ -1,11 +1,12 @@
 """Simulate a recording of a magnet in random motion."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
 from mptjax._core.errors import InputError, about
-from mptjax.cli.options import add_rig_and_output, seed
+from mptjax.cli.options import add_magnets, add_rig_and_output, counted_rig, seed
 
 MAX_READINGS = 500_000_000
 DEFAULT_STRENGTH = 0.05
@@ -16,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frames", required=True, type=int, metavar="N")
     parser.add_argument("--seed", type=seed, default=0, metavar="S")
     parser.add_argument("--rate", type=float, default=1000.0, metavar="HZ", help="frames a second (1000)")
-    parser.add_argument("--moment", type=float, help=f"in A·m² (the rig's, or else {DEFAULT_STRENGTH})")
+    add_magnets(parser)
+    meaning = f"in A·m², for all magnets or for each (the rig's, or else {DEFAULT_STRENGTH})"
+    parser.add_argument("--moment", type=float, nargs="+", help=meaning)
     parser.add_argument("--truth", type=Path, metavar="POSES", help="also write the true poses to this file")
     stray = parser.add_argument_group("stray fields, in µT")
     vector: dict[str, Any] = {"type": float, "nargs": 3, "metavar": ("X", "Y", "Z")}
@@ -54,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     from mptjax.io.save import save_poses
     from mptjax.io.writer import check_format
 
-    rig = mpt.load_rig(options.rig)
+    rig = counted_rig(options)
     outputs = [Path(options.output), *([options.truth] if options.truth else [])]
     if len({output.resolve() for output in outputs}) < len(outputs):
         raise InputError(f"{options.truth}: the recording and the truth need a file each")
@@ -65,13 +68,17 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(
             f"--frames must be from 1 to {MAX_READINGS // rig.channels:,} for this rig, got {options.frames:,}"
         )
-    strength = next(value for value in (options.moment, rig.moment, DEFAULT_STRENGTH) if value is not None)
+    strengths = options.moment or [float(rig.moment or DEFAULT_STRENGTH)]
+    if not all(0 < strength < math.inf for strength in strengths):
+        raise InputError(f"--moment must be positive, got {' '.join(map(str, strengths))}")
     settings = {"seed": options.seed, "rate": options.rate, "stray": _stray_fields(options, rig.channels)}
     with about(options.rig):
-        found = mpt.simulate(rig.replace(moment=strength), options.frames, **settings)
+        found = mpt.simulate(rig, options.frames, strength=strengths if strengths[1:] else strengths[0], **settings)
     mpt.save_recording(options.output, rig, found.times, found.readings)
     if options.truth:
         motion = {name: getattr(found, name) for name in ("position", "moment", "velocity", "angular_velocity")}
         save_poses(options.truth, found.times, **motion)
     noise = "" if rig.noise else ", without noise, as the rig gives none"
-    print(f"Wrote {' and '.join(map(str, outputs))}: {options.frames:,} frames of a {strength:.4g} A·m² magnet{noise}")
+    size = f"{', '.join(f'{strength:.4g}' for strength in strengths)} A·m²"
+    what = f"{rig.magnets} magnets of {size}" if (rig.magnets or 1) > 1 else f"a {size} magnet"
+    print(f"Wrote {' and '.join(map(str, outputs))}: {options.frames:,} frames of {what}{noise}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mptjax._core.choices import FORMATS, METHODS, NETWORKS
 from mptjax._core.errors import InputError
-from mptjax.cli.options import add_recording_options, add_rig_and_output, usable_rig
+from mptjax.cli.options import add_magnets, add_recording_options, add_rig_and_output, usable_rig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_rig_and_output(parser, "OUT", "a .csv, .tsv, .parquet, .npz or .h5 file; for several recordings, a folder")
     methods = "smooth (default): the whole trajectory; fit: each frame alone; pairs, hybrid: the paper's"
     parser.add_argument("--method", choices=METHODS, default="smooth", help=methods)
+    add_magnets(parser)
     add_recording_options(parser)
     parser.add_argument("--denoiser", choices=("wavelet", *NETWORKS), help="for --method hybrid")
     parser.add_argument("--weights", help="for --method hybrid: your own, from mptjax train")

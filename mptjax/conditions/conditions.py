@@ -43,6 +43,7 @@ class Conditions:
         unexplained: whether the recording is not that of one magnet on this rig, so that no frame can be trusted.
         path_strength: the strength that a path gives, where single frames are too noisy for that; else NaN.
         tied: whether a second strength suits the recording as well.
+        start: for each frame, the poses of several magnets that were hard to find; else NaN.
         clock: each frame's seconds from the first, or its number if there were no times.
         shift: what evens out each time stamp (s).
         faults, findings: why channels are left out, and what else the readings show.
@@ -67,6 +68,7 @@ class Conditions:
     repeated: Numeric | None = None
     path_strength: Numeric | None = None
     tied: Numeric | None = None
+    start: Numeric | None = None
     clock: Numeric | None = None
     shift: Numeric | None = None
     faults: tuple[Fault, ...] = dataclasses.field(default=(), metadata={"static": True})
@@ -81,7 +83,15 @@ class Conditions:
         if index is None and self.usable is not None:
             readings = namespace(readings, self.usable).where(self.usable, readings, np.nan)
         when = None if all(term.is_steady for term in self.disturbances) else self.when(index)
-        return observed(model, readings, self.noise, self.disturbances, when, self.source, self.bend, self.white)
+        seen = observed(model, readings, self.noise, self.disturbances, when, self.source, self.bend, self.white)
+        return seen if self.start is None else seen._replace(start=starts_at(self.start, index))
+
+    def for_each_magnet(self, model: Model) -> "Conditions":
+        """The conditions that hold for whole recordings, with each magnet of the `model` as a recording of its own."""
+        if model.magnets == 1:
+            return self
+        whole = {field.name: field.default for field in dataclasses.fields(self) if field.default in (None, ())}
+        return jax.tree.map(model.for_each_magnet, dataclasses.replace(self, **whole))
 
     def shaped(self, batch: tuple[int, ...]) -> "Conditions":
         """These conditions, whose one leading axis is that of the recordings, with these leading axes."""
@@ -91,7 +101,7 @@ class Conditions:
         """The inverse of `shaped`, for readings of this `shape`. One recording's conditions serve a whole batch."""
         own, (*batch, frames, channels) = self.strength.shape, shape
         steady = all(term.is_steady for term in self.disturbances) and self.clock is None and self.shift is None
-        steady &= self.usable is None or self.usable.shape[-2] == 1
+        steady &= self.start is None and (self.usable is None or self.usable.shape[-2] == 1)
         if own not in ((), tuple(batch)) or channels != self.channels or not (steady or frames == self.frames):
             raise InputError(
                 f"these conditions are those of readings of shape {(*own, self.frames, self.channels)}, not {shape}"
@@ -102,6 +112,13 @@ class Conditions:
             return namespace(leaf).broadcast_to(leaf, (*batch, *rest)).reshape(-1, *rest)
 
         return jax.tree.map(flat, self)
+
+
+def starts_at(start: Numeric | None, index: Numeric | None) -> Numeric | None:
+    """The starts of the frames at `index` (recordings, ·), or of all."""
+    return (
+        start if start is None or index is None else namespace(start, index).take_along_axis(start, index[..., None], 1)
+    )
 
 
 def observed(

@@ -16,6 +16,7 @@ from mptjax.conditions.bursts import evened
 from mptjax.conditions.causes import SECOND_SOURCE
 from mptjax.conditions.clock import elapsed, in_order
 from mptjax.conditions.conditions import Conditions
+from mptjax.conditions.counting import magnets_shown
 from mptjax.conditions.delays import Delays
 from mptjax.conditions.disturbances.background import between_knots
 from mptjax.conditions.disturbances.disturbance import Disturbance
@@ -45,6 +46,7 @@ class _Examined(NamedTuple):
     verdict: Verdict
     readings: np.ndarray
     faults: list[Fault]
+    start: Numeric | None = None
 
 
 def estimate(
@@ -96,6 +98,8 @@ def estimate(
         )
         for i in np.flatnonzero(suspect)
     }
+    for index, case in examined.items() if kinds == KINDS else ():
+        examined[index] = _with_count(surveyor, case, rows_of(survey, slice(index, index + 1)))
     conditions = _gathered(survey, examined, frames, channels)
     changes: dict[str, Any] = {"shift": shift} if shift is not None else {}
     changes |= _left_out(values, fresh, held, examined)
@@ -152,6 +156,18 @@ def _on_repeats(held: np.ndarray) -> Finding:
 def _examined(
     rig: Rig, surveyor: Surveyor, inquiry: Inquiry | None, readings: np.ndarray, clock: np.ndarray, survey: Survey
 ) -> _Examined:
+    if surveyor.model.magnets > 1:
+        surveyor = surveyor.scouted(readings[None], survey)
+        survey, inquiry = (
+            surveyor.survey(readings[None], True),
+            inquiry and dataclasses.replace(inquiry, surveyor=surveyor),
+        )
+    return _screened(rig, surveyor, inquiry, readings, clock, survey)._replace(start=surveyor.start)
+
+
+def _screened(
+    rig: Rig, surveyor: Surveyor, inquiry: Inquiry | None, readings: np.ndarray, clock: np.ndarray, survey: Survey
+) -> _Examined:
     def judged(values: np.ndarray, survey: Survey) -> Verdict:
         if inquiry is None or not (survey.structured[0] or survey.bad_channel[0] or inquiry.delay is not None):
             return Verdict(survey, [], Slow.none(surveyor.model.dtype), [])
@@ -176,6 +192,17 @@ def _examined(
         if explained or any(finding.kind == SECOND_SOURCE for finding in verdict.findings):
             return _Examined(retrial, whole, [fault for fault in faults if fault.kind != FAR_OFF])
     return _Examined(verdict, cleaned, faults)
+
+
+def _with_count(surveyor: Surveyor, case: _Examined, survey: Survey) -> _Examined:
+    """The case with the number of magnets, if it may hold more. Little else that was found in it is then true."""
+    verdict = case.verdict
+    second = [finding for finding in verdict.findings if finding.kind == SECOND_SOURCE]
+    if not (second or (verdict.survey.unexplained[0] and verdict.findings)):
+        return case
+    if (count := magnets_shown(surveyor, case.readings[None], survey)) is None:
+        return case
+    return case._replace(verdict=verdict._replace(findings=[count, *second]))
 
 
 def _left_out(
@@ -227,6 +254,7 @@ def _gathered(survey: Survey, examined: dict[int, _Examined], frames: int, chann
     size, delay, bend = (
         placed({i: part(verdict.terms) for i, verdict in verdicts.items()}) for part in (size_of, delay_of, bend_of)
     )
+    starts = {index: case.start for index, case in examined.items()}
     slow = {i: v.slow for i, v in verdicts.items() if v.slow.absolute.any() or v.slow.relative.any()}
     conditions = dataclasses.replace(
         conditions,
@@ -234,6 +262,7 @@ def _gathered(survey: Survey, examined: dict[int, _Examined], frames: int, chann
         source=None if size is None else cylinders(*size.T.astype(dtype)),
         delay=None if delay is None else delay.astype(dtype),
         bend=bend,
+        start=placed(starts, jax.tree.map(lambda start: start + np.nan, next(iter(starts.values())))),
         slow=placed(slow, Slow.none(dtype)),
         faults=tuple(fault._replace(recording=i) for i, case in examined.items() for fault in case.faults),
         findings=tuple(

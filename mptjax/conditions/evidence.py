@@ -11,6 +11,7 @@ from mptjax._core.lanes import (
     Count,
     gram,
     map_tiles,
+    own_blocks,
     position_variance,
     quadratic,
     stored,
@@ -22,6 +23,7 @@ from mptjax._core.lanes import (
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.traces import kernel_result
+from mptjax.rig.instrument import each_magnet, is_present
 from mptjax.solve.frames import Frames, NoiseLevel, Observed, from_si, prepare
 from mptjax.solve.model import Model
 from mptjax.solve.newton import linearised, pinned, with_source
@@ -137,7 +139,7 @@ def prepared(model: Model, posed: Posed) -> tuple[Frames, Array]:
 
 def _shared(model: Model, hold: bool) -> tuple[Model, np.bool_]:
     """`hold` as a value, so that both cases share one compilation."""
-    return model.holding(True), np.bool_(hold)
+    return model.holding(model.magnets == 1), np.bool_(hold)
 
 
 def _by_channel(model: Model, rows: Float[Array, "rows slots lanes"]) -> Float[Numeric, "lanes rows channels"]:
@@ -149,23 +151,29 @@ def _by_channel(model: Model, rows: Float[Array, "rows slots lanes"]) -> Float[N
 def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> Evidence:
     model, hold = shared
 
+    def summed(values: Numeric) -> Array:
+        """Over the magnets, which lie side by side in the lanes."""
+        return total(jnp.moveaxis(values.reshape(*values.shape[:-1], model.magnets, -1), -2, 0))
+
     def tile(posed: Posed) -> Evidence:
         frames, pose = prepared(model, posed)
         size, equations = len(pose), linearised(model, frames, pose, hold)
         values, weights = (a.reshape(equations.residual.shape) for a in (frames.values, frames.weights))
-        shape = multipole(3, model.sensors - pose[:3, None, None], pose[3:, None, None], model.axes)
+        each = each_magnet(pose)
+        shape = multipole(3, model.sensors - each[:3, None, None], each[3:, None, None], model.axes)
         predicted = values * weights - equations.residual
         others = (
             model.axes.reshape(3, -1, 1) * (weights / frames.scale),
             predicted,
-            shape.reshape(weights.shape) * weights,
+            summed(shape).reshape(weights.shape) * weights,
             predicted * (predicted / jnp.where(weights > 0, weights, 1) * frames.scale / 1e3) ** 2,
             equations.residual,
         )
         normal = gram(equations.jacobian, stored(jnp.concatenate(others)))
         swept, log_determinant = sweep_with_determinant(pinned(normal, frames, pose, hold)[0], size)
         log_weights = total(jnp.log(jnp.where(weights > 0, weights, 1))[0])
-        best = pose[3:] + swept[3:size, -1]
+        best, own = (each + each_magnet(swept[:size, -1]))[3:], own_blocks(swept[:size, :size], model.magnets)
+        blur = jnp.fmin(-position_variance(own) / model.nearest_sensor(each[:3]) ** 2, WIDE**2) * is_present(each)
         return Evidence(
             swept[size:, size:].transpose(2, 0, 1),
             normal[size:, size:][UNIFORM, UNIFORM].transpose(2, 0, 1),
@@ -173,9 +181,9 @@ def _evidence_block(shared: tuple[Model, Array], rows: Posed, count: Count) -> E
             frames.scale,
             frames.scale * jnp.exp(-log_weights / jnp.maximum(frames.used, 1)),
             _by_channel(model, equations.residual - total(equations.jacobian * swept[:size, -1, None]))[:, 0],
-            POWER**2 * jnp.fmin(-position_variance(swept) / model.nearest_sensor(pose[:3]) ** 2, WIDE**2),
-            model.moment_unit * frames.scale * jnp.sqrt(dot(best, best) + TINY),
-            -quadratic(swept[3:size, 3:size], pose[3:]) / (dot(pose[3:], pose[3:]) ** 2 + TINY),
+            POWER**2 * summed(blur),
+            model.moment_unit * frames.scale * summed(jnp.sqrt(dot(best, best) + TINY)),
+            -summed(quadratic(own[3:, 3:], each[3:]) / (dot(each[3:], each[3:]) ** 2 + TINY)),
         )
 
     return map_tiles(tile, rows, tile_size(*rows.observed.readings.shape), count)

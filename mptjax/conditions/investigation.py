@@ -14,7 +14,7 @@ from mptjax._runtime.threads import in_parallel
 from mptjax.conditions.bend import Bend
 from mptjax.conditions.causes import NOT_A_MAGNET, SECOND_SOURCE, gain_errors, likeliest_cause, misfit_of
 from mptjax.conditions.clock import When
-from mptjax.conditions.conditions import observed
+from mptjax.conditions.conditions import observed, starts_at
 from mptjax.conditions.delays import Delays
 from mptjax.conditions.disturbances.background import (
     Background,
@@ -144,6 +144,7 @@ class _Case:
         size, delay = size_of(terms), delay_of(terms) if self.inquiry.delay is None else self.inquiry.delay[None]
         source = None if size is None else cylinders(*size.T.astype(model.dtype))
         seen = observed(model, self.sample, noise, added, self.when, source, bend_of(terms)).leniently()
+        seen = seen._replace(start=starts_at(self.inquiry.surveyor.start, self.when.frame))
         rates = None
         if delay is not None and self.fits is not None:
             effect, doubt, rates = lag_of(model, seen, self.fits, self.when, delay.astype(model.dtype), self.block)
@@ -154,7 +155,7 @@ class _Case:
         counted = (fits.status & ~ignored.value == 0) & ~fits.rivalled
         posed, hold, dof = Posed(seen, fits.position, fits.moment), model.strength is not None, fits.dof * counted
         self.survey = self.survey._replace(strength=median(np.linalg.norm(fits.moment, axis=-1), counted))
-        self.pooled = pooled_strength(fits, counted)
+        self.pooled = pooled_strength(fits, counted) if model.magnets == 1 else None
         if not model.noise_known and counted.sum() > FEWEST:
             some, spare = rows_of((posed, dof), np.s_[:, :: -(-dof.size // NOISE_FRAMES)])
             guess = nominal_noise(model, some.observed.readings, some.observed.disturbance)
@@ -174,7 +175,8 @@ class _Case:
     def held(self) -> Scene:
         """The last look with all frames held to one strength, where that shows more."""
         scene = self.scene
-        if not self.inquiry.path or self.model.strength is not None or self.survey.strength_error[0] > WEAK:
+        free = self.inquiry.path and self.model.strength is None
+        if not free or self.pooled is None or self.survey.strength_error[0] > WEAK:
             return scene
         return self.examined(scene.posed.with_strength(self.pooled), True, scene.dof + (scene.dof > 0))[1]
 

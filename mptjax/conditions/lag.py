@@ -9,21 +9,23 @@ there.
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mptjax._core.arrays import TINY, Numeric, dot, namespace, normalised
+from mptjax._core.arrays import TINY, Numeric, dot, namespace, norm, normalised
 from mptjax._core.lanes import Count, map_tiles, stored, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.clock import When
 from mptjax.results import Status
-from mptjax.rig.instrument import MICROTESLA
+from mptjax.rig.instrument import ANYWHERE, MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANYWHERE, NoiseLevel, Observed
+from mptjax.solve.frames import NoiseLevel, Observed
 from mptjax.solve.model import Model
+from mptjax.solve.several.layout import separated
 from mptjax.solve.verdict import Rows
 from mptjax.sources.source import Source
 
@@ -98,6 +100,11 @@ def widening_by_lag(observed: Observed, noise: NoiseLevel) -> Numeric:
 def lag_of(model: Model, observed: Observed, fits: Rows, when: When, delay: Numeric, block: int) -> tuple[Numeric, ...]:
     """For each reading: what its delay adds (T), the doubt about that, and its rate of change (T/s)."""
     xp, frames = namespace(fits, when), fits.status.shape[1]
+    if model.magnets > 1:
+        source, when, delay = jax.tree.map(model.for_each_magnet, (observed.source, when, delay))
+        each = lag_of(model.alone, observed._replace(source=source), separated(fits), when, delay, block)
+        effect, doubt, rate = (a.reshape(-1, model.magnets, *a.shape[1:]) for a in each)
+        return effect.sum(1), norm(doubt, 1), rate.sum(1)
     sound = (fits.status & (Status.TOO_FEW_CHANNELS | Status.AMBIGUOUS).value == 0)[..., None]
     poses = xp.concatenate([(fits.position - model.origin) / model.length, fits.moment / model.moment_unit], -1)
     variances = xp.einsum("...ii->...i", fits.covariance)

@@ -20,8 +20,8 @@ from mptjax.conditions.evidence import Posed, evidence
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
 from mptjax.conditions.survey import Surveyor
 from mptjax.results import Status
+from mptjax.rig.instrument import ANYWHERE
 from mptjax.solve.fit import fit_recordings
-from mptjax.solve.frames import ANYWHERE
 from mptjax.solve.model import Model
 
 Fitted = tuple[Numeric, Numeric, Numeric | None]
@@ -86,7 +86,9 @@ def _step(surveyor: Surveyor, readings: Recordings, found: Conditions, size: int
     fits = fit_recordings(model, seen, block)
     counted = fits.status & ~Status.POOR_FIT.value == 0
     # A frame with no say must not put NaN into the gradient.
-    position = jnp.where(counted[..., None], fits.position, model.origin + ANYWHERE * model.length)
+    position = jnp.where(
+        counted[..., None], fits.position, model.origin.repeat(model.magnets) + ANYWHERE * model.length
+    )
     fits = fits._replace(moment=jnp.where(counted[..., None], fits.moment, model.moment_unit))
     held = surveyor.held(fits, counted, jnp.nan_to_num(median(norm(fits.moment), counted), nan=1.0))
     seen = seen._replace(readings=jnp.where(counted[..., None], sample, np.nan))

@@ -79,7 +79,9 @@ class Scene(NamedTuple):
             left.chi_square[0],
             (np.nan_to_num(np.array(a[0], float, order="C"), False) for a in lever),
         )
-        dof = np.where(np.isfinite(chi_square), dof, 0)
+        # Rounding can leave nothing of the rows of a singular pose, which cannot then exceed one.
+        regular = np.isfinite(chi_square) & (np.einsum("fkc,fkc->fk", absorbed, absorbed).max(1) < 1.5)
+        dof, absorbed[~regular] = np.where(regular, dof, 0), 0
         say = np.sqrt(
             np.nan_to_num((dof > 0) * (STUDENT + dof) / (STUDENT * variance_factor(chi_square, dof) + chi_square))
         )

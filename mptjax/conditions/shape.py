@@ -9,6 +9,7 @@ from mptjax._core.statistics import chi_square_quantile
 from mptjax.conditions.scene import SIGNIFICANT, Scene, Step
 from mptjax.conditions.term import Term
 from mptjax.results import Finding
+from mptjax.solve.several.layout import apart
 from mptjax.sources.cylinder import ORDERS, CylinderMagnet, coefficient, multipole
 
 MAGNETISATION = 1e6
@@ -37,17 +38,21 @@ class Shape(Term):
         return [] if any(isinstance(term, cls) for term in fitted) else [cls(np.zeros(2))]
 
     def refitted(self, scene: Scene) -> tuple["Shape", Step]:
-        model, counted = scene.model, scene.dof > 0
-        position = np.where(counted, ((scene.posed.position[0] - model.origin) / model.length).T, 1e3)
-        moment = np.where(counted, scene.posed.moment[0].T / model.moment_unit, 1)
+        model = scene.model
+        position, moment = (apart(a).reshape(-1, 3) for a in (scene.posed.position, scene.posed.moment))
+        counted = np.tile(scene.dof > 0, model.magnets) & moment.any(1)
+        strength = np.median(np.linalg.norm(moment[counted], axis=1))
+        position = np.where(counted, ((position - model.origin) / model.length).T, 1e3)
+        moment = np.where(counted, moment.T / model.moment_unit, 1)
         offset = model.sensors - position[:, None, None].astype(model.dtype)
         closest = float(np.quantile(np.linalg.norm(offset, axis=0).min((0, 1))[counted], 0.02))
-        # In units of that distance every term is of a similar size.
+        # In units of that distance every term is of a similar size. Several magnets share one shape.
         terms = [
             multipole(order, offset / closest, moment[:, None, None].astype(model.dtype), model.axes)
             for order in ORDERS[1:]
         ]
-        columns = np.array([model.unslotted(term).T for term in terms], float).transpose(1, 2, 0) / closest**3
+        columns = np.array([model.unslotted(term).T for term in terms], float) / closest**3
+        columns = columns.reshape(len(terms), model.magnets, -1, model.channels).sum(1).transpose(1, 2, 0)
         patterns, unit = np.ones((1, model.channels)), closest * float(model.length)
         matrix, _, scores = scene.equations(columns, patterns)
         now = _coefficients(self.size / unit)
@@ -57,7 +62,7 @@ class Shape(Term):
             values = _coefficients(size)
             return 2 * target @ values - np.einsum("i...,ij,j...->...", values, matrix, values)
 
-        volume = np.median(np.linalg.norm(scene.posed.moment[0, counted], axis=1)) / MAGNETISATION / unit**3
+        volume = strength / MAGNETISATION / unit**3
         sizes, vectors = np.linalg.eigh(matrix[:2, :2])
         whitening = np.pad(vectors / np.sqrt(sizes.clip(1e-30)), ((0, len(now) - 2), (0, 0)))
         inflation = scene.less(columns @ (whitening @ whitening.T @ scores)).inflation(columns, patterns, whitening, 2)

@@ -14,15 +14,16 @@ import scipy
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric
-from mptjax._core.lanes import Count, gram, map_tiles, outer, product, tile_size, total
+from mptjax._core.lanes import Count, gram, map_tiles, outer, own_blocks, product, tile_size, total
 from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax.conditions.evidence import Posed
 from mptjax.conditions.scene import SEPARABLE, Scene
 from mptjax.rig.instrument import MICROTESLA
-from mptjax.solve.frames import Observed, from_si, prepare
+from mptjax.solve.frames import Observed, from_si, pose_units, prepare
 from mptjax.solve.model import Model
 from mptjax.solve.newton import linearised, normal_equations, solved
+from mptjax.solve.several.layout import as_recordings
 
 STEPS = np.array([0, 2, 4, 8, 16, 32, 64, 128.0])
 """The fields, in typical ones, at which the relative error may rise. A sensor is least linear beside the magnet."""
@@ -135,12 +136,13 @@ def _significant_parts(normal: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def slow_covariance(model: Model, posed: Posed, present: Numeric, slow: Slow, hold: bool, block: int) -> Numeric:
-    """What `slow` adds to the covariance of each pose, in SI units, if the channels that are `present` all read it.
+    """What `slow` adds to each magnet's covariance, in SI units, if the channels that are `present` all read it.
 
     The readings of `posed` are not used, so a frame that a track bridges gets as much as its neighbours.
     """
     rows = posed._replace(observed=posed.observed._replace(readings=present)), Slow(*(part[:, None] for part in slow))
-    return frame_by_frame(lambda part: map_blocks(_block, (model.holding(True), np.bool_(hold)), part, block), rows)
+    shared = model.holding(True), np.bool_(hold)
+    return as_recordings(frame_by_frame(lambda part: map_blocks(_block, shared, part, block), rows))
 
 
 @Kernel
@@ -150,7 +152,9 @@ def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Count) 
     def tile(part: tuple[Posed, Slow]) -> Array:
         (seen, position, moment), slow = part
         known = jnp.isfinite(position + moment).all(1, keepdims=True)
-        pose = jnp.concatenate([(position - model.origin) / model.length, moment / model.moment_unit], 1)
+        pose = jnp.concatenate(
+            [(position - model.origin.repeat(model.magnets)) / model.length, moment / model.moment_unit], 1
+        )
         instrument = model if seen.source is None else dataclasses.replace(model, source=seen.source)
         signal = instrument.read(jnp.where(known, pose, 3).T).value
         expected = MICROTESLA * model.unslotted(signal + model.offset).T + seen.disturbance
@@ -163,7 +167,8 @@ def _block(shared: tuple[Model, Array], rows: tuple[Posed, Slow], count: Count) 
         variance = slow.absolute + squares * total(beyond * slow.relative.T[:, None])
         spread = (jnp.sqrt(variance + 1e-30) * frames.weights / frames.scale).reshape(-1, len(position))
         gain = product(covariance, linearised(model, frames, pose, hold).jacobian * spread)
-        units = jnp.repeat(jnp.stack([model.length + 0 * frames.scale, model.moment_unit * frames.scale]), 3, 0)
-        return jnp.where(frames.used >= model.unknowns, gram(gain) * outer(units), 0).transpose(2, 0, 1)
+        own = own_blocks(gram(gain), model.magnets).reshape(*[len(pose) // model.magnets] * 2, model.magnets, -1)
+        own *= outer(pose_units(model, frames))[:, :, None]
+        return jnp.where(frames.used >= model.unknowns, own, 0).transpose(3, 2, 0, 1)
 
     return map_tiles(tile, rows, tile_size(len(rows[0].position), model.channels), count)

@@ -6,11 +6,11 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from mptjax._core.arrays import Numeric, is_traced, namespace, repeat_while
+from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace, repeat_while
 from mptjax._core.statistics import choose, median, replaced_rows, rows_of
 from mptjax._runtime.devices import fetched, on_host
 from mptjax.conditions.clock import When
-from mptjax.conditions.conditions import Conditions, observed
+from mptjax.conditions.conditions import Conditions, observed, starts_at
 from mptjax.conditions.disturbances.background import (
     Background,
     Update,
@@ -160,6 +160,7 @@ class Surveyor:
     mode: str
     block: int
     path: bool = False
+    start: Numeric | None = None
     HELPED: ClassVar[float] = 1.05
     """The most misfit, over that with no background, at which a background is kept."""
     CONVERGED: ClassVar[int] = 4
@@ -185,13 +186,23 @@ class Surveyor:
             found = fixed._refined(readings, fixed._on_sample(readings, min(frames, size), knots), size)
         return found._replace(noise=nominal_noise(self.model, readings)) if model.noise_known else found
 
+    def scouted(self, readings: Recordings, found: Survey) -> "Surveyor":
+        """The surveyor of one recording, with a `start` for every frame from a fit of them all.
+
+        Among many magnets few frames can be solved alone, but each can start the next. A sample has no such help.
+        """
+        seen = found.conditions(*readings.shape[1:]).observed(self.model, readings)
+        fits = fit_recordings(self.model, seen.with_noise(self._guess(readings, seen.disturbance)), self.block)
+        return dataclasses.replace(self, start=np.concatenate([fits.position, fits.moment], -1))
+
     @property
     def run(self) -> int:
         """How many frames in a row the sample takes."""
         return PATH_RUN if self.path else RUN
 
     def held(self, fits: Rows, counted: Numeric, strength: Numeric) -> Held:
-        return Held(fits.moment, fits.dof, False)
+        # A search for several magnets fails in some frames, which is no fault of the rig's.
+        return Held(fits.moment, fits.dof if self.model.magnets == 1 else fits.dof * counted, False)
 
     def believes(self, estimate: NoiseLevel, guess: NoiseLevel, held: Held) -> Numeric:
         return namespace(estimate).isfinite(sum(estimate))
@@ -246,7 +257,7 @@ class Surveyor:
             )
 
         hinted = np.flatnonzero(((found.sign > HINT) | found.model_error) & (found.sign < PLAIN) & (found.level == 0))
-        if frames > size and self.run > 1 and len(hinted):
+        if frames > size and self.run > 1 and len(hinted) and (self.model.magnets == 1 or self.start is not None):
             found = again(found, hinted, min(frames, LARGE_SAMPLE), anew=True)
         if frames > size and (found.level > 0).any():
             found = again(found, np.flatnonzero(found.level > 0), min(frames, LARGE_SAMPLE))
@@ -255,13 +266,18 @@ class Surveyor:
                 found = again(found, which, most)
         return found
 
+    def _guess(self, readings: Recordings, disturbance: Scalar = 0.0) -> NoiseLevel:
+        guess = nominal_noise(self.model, readings, disturbance)
+        if self.model.noise_known or self.model.is_sparse:
+            return guess
+        if self.model.magnets > 1:  # one could hide in another's relative noise
+            return guess._replace(relative=0 * guess.relative)
+        return guess._replace(tolerance=LENIENT * guess.tolerance)
+
     def _on_sample(self, readings: Recordings, size: int, knots: int, known: Survey | None = None) -> Survey:
         sample, index = sample_frames(readings, size, self.run)
         when = When.at(index, readings.shape[1])
-        guess = nominal_noise(self.model, sample)
-        if not (self.model.noise_known or self.model.is_sparse):
-            guess = guess._replace(tolerance=LENIENT * guess.tolerance)
-        start = Survey.plain(guess, knots)
+        start = Survey.plain(self._guess(sample), knots)
         state = _State(start, start, start.level, start.unfitted)
         if known is not None:
             # With spare channels, a background that the larger sample does not show was a slow error of the smaller.
@@ -285,8 +301,10 @@ class Surveyor:
         model, xp = self.model, namespace(self.model, readings, state)
         waiting = xp.where(state.done[:, None, None], np.nan, readings)
         terms = (Background(state.trial.knots),) if xp is not np or state.trial.knots.any() else ()
-        seen = observed(model, waiting, state.trial.noise, terms, when)
-        fits = fit_recordings(model, seen, self.block)
+        seen = observed(model, waiting, state.trial.noise, terms, when)._replace(
+            start=starts_at(self.start, when.frame)
+        )
+        fits = fit_recordings(model, seen, self.block, thorough=model.magnets == 1)
         fitted, trusted = fits.status & Status.TOO_FEW_CHANNELS.value == 0, fits.status & ~Status.POOR_FIT.value == 0
         counted = xp.where(trusted.sum(-1, keepdims=True) > FEWEST, trusted, fitted)
         found = state.trial._replace(strength=median(xp.linalg.norm(fits.moment, axis=-1), counted))
@@ -299,7 +317,7 @@ class Surveyor:
             found = found._replace(noise=noise, model_error=model_error)
         misfit = left.deviation * xp.sqrt(left.chi_square / dof)
         tested, spare = left, dof * counted
-        if self.path and not hold:  # one strength leaves more of an error in sight
+        if self.path and not hold and model.magnets == 1:  # one strength leaves more of an error in sight
             common = mean_strength(left.strength, left.strength_variance, counted & (left.strength > 0))[:, 0]
             tested = evidence(model, posed.with_noise(found.noise).with_strength(common), True, self.block)
             found = found._replace(strength_error=median(tested.reduced[..., STRENGTH, STRENGTH], dof > 0) ** -0.5)

@@ -40,7 +40,10 @@ def has_bad_channel(model: Model, left: Evidence, dof: Numeric, readings: Record
     counted, chi_square = dof > 0, left.chi_square
     sizes = xp.abs(only_where(counted, left.residual).mT.copy())
     typical = median(sizes, sizes > 0)
-    worse = typical > (WORSE + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * median(typical, typical > 0)[:, None]
+    usual = median(typical, typical > 0)[:, None]
+    if model.magnets > 1:  # they absorb most of some channels' noise, and none of others'
+        usual = usual * ((model.channels - model.alone.unknowns) / (model.channels - model.unknowns)) ** 0.5
+    worse = typical > (WORSE + 5 / xp.sqrt(counted.sum(-1, keepdims=True))) * usual
     factor = variance_factor(chi_square, dof)
     wild = counted & (chi_square > factor[:, None] * chi_square_quantile(dof, POOR))
     varies = (xp.nanmax(readings, 1, initial=-np.inf) > xp.nanmin(readings, 1, initial=np.inf)).all(-1)

@@ -20,8 +20,7 @@ from mptjax.design.samples import Samples, clipped_share, samples_of
 from mptjax.design.surface import project
 from mptjax.rig.rig import Rig, check_rig
 from mptjax.simulation.motion import Motion
-from mptjax.solve.model import model_of
-from mptjax.sources.source import Source
+from mptjax.solve.model import channels_needed, model_of
 
 STAGES = (Stage(150, 1, 0.03), Stage(200, 4, 0.01), Stage(150, 24, 0.002))
 """Many starts get a rough descent, and after each stage the best quarter goes on to a finer one."""
@@ -130,9 +129,9 @@ def _check(rig: Rig, goal: Objective, poses: Any, parametrisation: Any, starts: 
         needs |= {"a [volume]": rig.volume, "the magnet's strength ([magnet] moment)": rig.moment}
     if missing := [name for name, value in needs.items() if value is None]:
         raise InputError(f"a layout needs {' and '.join(missing)}, which the rig does not give")
-    if goal.channels(rig) < (needed := rig.instrument(float).source.unknowns):
+    if goal.channels(rig) < (needed := channels_needed(rig)):
         spare = " without its largest sensor" if goal.channels(rig) < rig.channels else ""
-        raise InputError(f"too few channels: the rig has {goal.channels(rig)}{spare}, and a pose needs {needed}")
+        raise InputError(f"too few channels: the rig has {goal.channels(rig)}{spare}, and needs {needed}")
     if not 1 <= starts <= 4096:
         raise InputError(f"starts must be from 1 to 4,096, got {starts}")
 
@@ -158,10 +157,10 @@ def sensor_sweep(
 ) -> list[Layout]:
     """The best layout for each number of sensors, up to the first whose objective is at most `target`.
 
-    Counts that give fewer than six channels are skipped. The `options` are those of `optimise_layout`.
+    Counts that give too few channels are skipped. The `options` are those of `optimise_layout`.
     """
     layouts: list[Layout] = []
-    needed, goal = (rig.source or Source).unknowns, objective_of(options.get("objective", "position"))
+    needed, goal = channels_needed(rig), objective_of(options.get("objective", "position"))
     if options.get("parametrisation") is not None:
         raise InputError("a parametrisation is for one number of sensors; call optimise_layout with one for each")
     for count in counts:
@@ -171,5 +170,5 @@ def sensor_sweep(
             if target is not None and layouts[-1].after <= target:
                 break
     if not layouts:
-        raise InputError(f"too few channels: none of these counts gives the {needed} that a pose needs")
+        raise InputError(f"too few channels: none of these counts gives the {needed} that are needed")
     return layouts

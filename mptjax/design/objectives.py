@@ -40,7 +40,7 @@ def _bounds(rig: Rig, batch: Pool, known_strength: bool = False, kept: Any = Non
     channels = Channels.of(rig, instrument)
     if kept is not None:
         channels = channels._replace(range=jnp.where(kept[:, None], channels.range, 0))  # as if always clipped
-    return covariance(instrument, channels, position, moment, known_strength), moment
+    return covariance(instrument, channels, position, moment, known_strength, rig.magnets or 1), moment
 
 
 class Objective(NamedTuple):
@@ -64,7 +64,8 @@ class Objective(NamedTuple):
 
     def suited_to(self, rig: Rig) -> "Objective":
         """With the `cost` for this rig. Losing each of up to 15 sensors gets full batches: the gain needs them."""
-        return self._replace(cost=max(1, rig.sensors // 8)) if self.spare else self
+        cost = max(1, rig.sensors // 8) if self.spare else self.cost
+        return self._replace(cost=cost * (rig.magnets or 1) ** 2) if self.bounded else self
 
     def channels(self, rig: Rig) -> int:
         """How many are sure to be there."""

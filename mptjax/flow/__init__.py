@@ -1,12 +1,13 @@
 """Flow statistics of tracks, as xarray Datasets in SI units, each value with a count and a standard error.
 
-Every function takes a `Track` (one recording or a batch) or a list of them, which are pooled. Only `ok` frames
+Every function takes a `Track` (of any recordings and magnets) or a list of them, which are pooled. Only `ok` frames
 count, each for the time that it stands for.
 """
 
 from mptjax.flow.events import circulation_times, collisions, residence_times
 from mptjax.flow.fields import granular_temperature, mean_velocity, occupancy, orientation_distribution, rotation_rate
 from mptjax.flow.grid import Grid, cartesian, cylindrical
+from mptjax.flow.pairs import pair_dispersion, pair_distance
 from mptjax.flow.transport import dispersion, mean_squared_displacement, velocity_autocorrelation
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "mean_velocity",
     "occupancy",
     "orientation_distribution",
+    "pair_dispersion",
+    "pair_distance",
     "residence_times",
     "rotation_rate",
     "velocity_autocorrelation",

@@ -54,15 +54,20 @@ class Overall(msgspec.Struct):
 
 
 def detail_columns(result: Poses, always_background: bool = False) -> dict[str, np.ndarray]:
-    frames, found = len(result.status), {}
+    frames, found = result.status.shape, {}
     if result.dof is not None:
-        found["dof"] = np.broadcast_to(result.dof, (frames,))
+        found["dof"] = np.broadcast_to(result.dof, frames).ravel()
     if result.background is not None or always_background:
         background = np.asarray(0 if result.background is None else result.background, result.position.dtype)
-        found |= dict(zip(DETAIL_COLUMNS["background"], np.broadcast_to(background, (frames, 3)).T, strict=True))
+        found |= dict(
+            zip(DETAIL_COLUMNS["background"], np.broadcast_to(background, (*frames, 3)).reshape(-1, 3).T, strict=True)
+        )
     if result.covariance is not None:
         covariance = np.asarray(result.covariance)
-        found |= {name: covariance[:, i, j] for name, (i, j) in zip(DETAIL_COLUMNS["covariance"], _PAIRS, strict=True)}
+        found |= {
+            name: covariance[..., i, j].reshape(-1)
+            for name, (i, j) in zip(DETAIL_COLUMNS["covariance"], _PAIRS, strict=True)
+        }
     return found
 
 
@@ -75,7 +80,7 @@ def restored(columns: dict[str, np.ndarray], text: str | None) -> dict[str, Any]
     except (msgspec.DecodeError, TypeError, KeyError) as error:
         raise InputError(f"its mptjax_result is damaged: {error}") from None
     fields = {"faults": faults, "findings": findings, "unfitted_background": overall.unfitted_background}
-    more: dict[str, Any] = {"dof": columns["dof"][:, 0] if "dof" in columns else None}
+    more: dict[str, Any] = {"dof": columns["dof"][..., 0] if "dof" in columns else None}
     if overall.noise is not None:
         more["noise"] = Noise(overall.noise.absolute, overall.noise.relative, floor=overall.noise.floor)
     if overall.background:
@@ -83,5 +88,5 @@ def restored(columns: dict[str, np.ndarray], text: str | None) -> dict[str, Any]
     if "covariance" in columns:
         places = np.zeros((len(_POSE),) * 2, int)
         places[np.triu_indices_from(places)] = np.arange(len(_PAIRS))
-        more["covariance"] = columns["covariance"][:, np.maximum(places, places.T)]
+        more["covariance"] = columns["covariance"][..., np.maximum(places, places.T)]
     return fields | more

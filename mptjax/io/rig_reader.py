@@ -160,6 +160,7 @@ def _to_rig(file: schema.RigFile) -> Rig:
         volume=None if file.volume is None else _shape(file.volume, length, "volume"),
         noise=noise,
         moment=file.magnet.moment,
+        magnets=file.magnet.count,
         source=_source(file.magnet, length),
         delay=each_channel([d or 0.0 for d in delays], units.TIME["ms"])
         if any(d is not None for d in delays)

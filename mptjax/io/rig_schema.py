@@ -62,6 +62,7 @@ class Magnet(Table):
     moment: Positive | None = None
     cylinder: Size | None = None
     point: bool = False
+    count: int | None = None
 
 
 class Recording(Table):

@@ -79,6 +79,7 @@ def _is_own(source: Source | None) -> TypeGuard[Source]:
 
 def _magnet_table(rig: Rig, length: float) -> dict[str, Any]:
     table = {} if rig.moment is None else {"moment": _numbers(rig.moment)}
+    table |= {} if rig.magnets is None else {"count": rig.magnets}
     if type(rig.source) is CylinderMagnet:
         table["cylinder"] = {name: _numbers(getattr(rig.source, name), length) for name in ("diameter", "height")}
     return table | ({"point": True} if type(rig.source) is Dipole else {})

@@ -29,19 +29,30 @@ def track_metadata(rig: Rig | None, settings: dict[str, Any] | None = None) -> d
 
 def save_track(track: Poses, path: PathLike, *, rig: Rig | None = None, times: Any = None) -> None:
     """Write one recording's `Track`, or its `Fit` with `times` (s). The extension picks the format."""
-    if track.status.ndim != 1:
+    if track.status.ndim != 1 + (track.magnets is not None):
         raise InputError(f"a track file holds one recording, but the frames have shape {track.status.shape}")
-    columns = {"t_s": np.full(track.status.shape, np.nan) if times is None else np.asarray(times, float)}
+    times = getattr(track, "times", np.nan if times is None else np.asarray(times, float))
     (overall := Overall()).add(track)
     with table_writer(path, lambda: track_metadata(rig) | {"result": overall.text()}) as write:
-        write(columns | track.columns() | (detail_columns(track) if is_binary(path) else {}))
+        write(track_rows(track, times, detail_columns(track) if is_binary(path) else {}))
+
+
+def track_rows(result: Poses, times: Any, details: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of a file. Several magnets have a row each, frame after frame."""
+    columns = {"t_s": np.broadcast_to(times, result.status.shape).ravel()} | Poses.columns(result) | details
+    return {name: values.reshape(result.magnets or 1, -1).T.reshape(-1) for name, values in columns.items()}
 
 
 def save_poses(path: PathLike, times: Any, **vectors: Any) -> None:
-    """Write reference poses: `position`, `moment` and any other vectors of a track, each (frames, 3)."""
-    columns = {name: np.asarray(vectors[field])[:, i] for field in vectors for i, name in enumerate(COLUMNS[field])}
+    """Write reference poses: `position`, `moment` and any other vectors of a track, each (..., frames, 3)."""
+    *magnets, frames, _ = np.shape(vectors["position"])
+    columns = {"t_s": np.asarray(times, float).repeat(magnets or 1)}
+    if magnets:
+        columns["magnet"] = np.tile(np.arange(1, magnets[0] + 1), frames)
+    for field, values in vectors.items():
+        columns |= dict(zip(COLUMNS[field], np.moveaxis(np.asarray(values), -2, 0).reshape(-1, 3).T, strict=True))
     with table_writer(path, lambda: track_metadata(None)) as write:
-        write({"t_s": np.asarray(times, float)} | columns)
+        write(columns)
 
 
 def save_recording(path: PathLike, rig: Rig, times: Any, readings: Any) -> None:

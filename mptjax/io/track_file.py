@@ -21,7 +21,7 @@ from mptjax.io.table import Batch, Table, as_text, is_numeric, listed
 from mptjax.results import COLUMNS, LATER_COLUMNS, Status, Track
 from mptjax.rig.rig import Rig
 
-_FIELDS = {"chi_square": ("chi_square",)} | COLUMNS | LATER_COLUMNS
+_FIELDS = {"chi_square": ("chi_square",), "magnet": ("magnet",)} | COLUMNS | LATER_COLUMNS
 _QUALIFIERS = ("ref", "reference", "true", "truth", "pos", "position")
 
 
@@ -29,6 +29,7 @@ def load_track(path: PathLike, *, rig: Rig | None = None, rate: float | None = N
     """Read a track, or a file of reference poses, in any format. Fields that the file lacks are `None`.
 
     A text file holds standard errors and not correlations, so `covariance` has its position diagonal and no more.
+    With a `magnet` column, each field is (magnets, frames, ·).
     With a `rig`, the file is a recording that has the reference poses among its columns, timed as `load_recording`
     would time it with this `rate`.
     """
@@ -59,7 +60,21 @@ def load_track(path: PathLike, *, rig: Rig | None = None, rate: float | None = N
     _to_si(table, whole, fields, None)
     warn_of(table)
     with about(path):
+        whole = _by_magnet(whole) if "magnet" in whole else whole
         return _track(whole, restored(whole, table.metadata.get("result")))
+
+
+def _by_magnet(whole: dict[str, Any]) -> dict[str, Any]:
+    """The fields with an axis for the magnets, whose rows may be in any order among each other."""
+    labels = whole.pop("magnet")[:, 0]
+    names, counts = np.unique(labels, return_counts=True)
+    if np.isnan(names).any() or np.ptp(counts):
+        found = listed([f"{count:,} of magnet {name:g}" for name, count in zip(names, counts, strict=True)])
+        raise InputError(f"each magnet needs a row for every frame, but there are {found}")
+    order = np.argsort(labels, kind="stable").reshape(len(names), -1)
+    whole = {field: values[order] for field, values in whole.items()}
+    shared = np.array_equal(whole["times"], np.broadcast_to(whole["times"][0], order.shape), equal_nan=True)
+    return whole | {"times": whole["times"][0]} if shared else whole
 
 
 def _no_column(table: Table, name: str) -> InputError:
@@ -162,16 +177,17 @@ def _status(table: Table, batch: Batch, column: int | None) -> np.ndarray:
 def _track(whole: dict[str, Any], details: dict[str, Any]) -> Track:
     covariance = None
     if "position_error" in whole and "covariance" not in details:
-        covariance = np.full((len(whole["times"]), 6, 6), np.nan, np.float32)
-        covariance[:, :3, :3] = whole["position_error"][..., None] ** 2 * np.eye(3, dtype=np.float32)
+        covariance = np.full((*whole["status"].shape, 6, 6), np.nan, np.float32)
+        covariance[..., :3, :3] = whole["position_error"][..., None] ** 2 * np.eye(3, dtype=np.float32)
     lost = ~np.isfinite(whole["position"]).all(-1) & (whole["status"] == 0)
     fields: dict[str, Any] = {"covariance": covariance, "dof": None} | details
     fields |= {field: whole.get(field) for field in ("velocity", "angular_velocity", *LATER_COLUMNS)}
     return Track(
         position=whole["position"],
         moment=whole.get("moment", np.full_like(whole["position"], np.nan)),
-        chi_square=whole["chi_square"][:, 0] if "chi_square" in whole else None,
+        chi_square=whole["chi_square"][..., 0] if "chi_square" in whole else None,
         status=whole["status"] | lost * np.int32(Status.TOO_FEW_CHANNELS),
         times=whole["times"],
+        magnets=len(whole["status"]) if whole["status"].ndim > 1 else None,
         **fields,
     )

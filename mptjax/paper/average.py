@@ -12,7 +12,8 @@ from mptjax.paper.following import average_of_all
 from mptjax.paper.informative import informative_average
 from mptjax.paper.one_pair import CHANNELS, Average
 from mptjax.results import Status, flag
-from mptjax.solve.frames import ANYWHERE, Frames, Observed, in_si, prepare
+from mptjax.rig.instrument import ANYWHERE
+from mptjax.solve.frames import Frames, Observed, in_si, prepare
 from mptjax.solve.model import Model
 from mptjax.solve.newton import normal_equations, solved
 from mptjax.solve.verdict import WIDE, Rows, doubts

@@ -15,7 +15,8 @@ from mptjax._core.lanes import map_selected, quadratic, tile_size, total
 from mptjax._core.ranking import pick
 from mptjax.paper.beta import follow
 from mptjax.paper.one_pair import CHANNELS, MOST_BEYOND, STEPS, Average, credit, explains, finished, misfit, restricted
-from mptjax.solve.frames import ANYWHERE, Frames, each_start
+from mptjax.rig.instrument import ANYWHERE
+from mptjax.solve.frames import Frames, each_start
 from mptjax.solve.model import Model
 from mptjax.solve.newton import Poses, Solution, descend, normal_equations, solved
 from mptjax.solve.search import candidates, has_rival

@@ -56,7 +56,7 @@ def track_hybrid(
         conditions = conditions_of(job, None, kinds=())
         recordings, faults = conditions.observed(job.model, recordings).readings, conditions.faults
     result: Any = (_as_one if fused else _steps)(
-        rig, recordings, timing(times, len(recordings)), weights, average=average
+        job.rig, recordings, timing(times, len(recordings)), weights, average=average
     )
     unfitted = result.unfitted_background.reshape(shape[:-1])
     result = dataclasses.replace(result, times=None, unfitted_background=None)

@@ -14,7 +14,8 @@ from mptjax._core.arrays import TINY, normalised
 from mptjax._core.lanes import diagonal, identity, quadratic, sweep, total
 from mptjax._core.ranking import pick
 from mptjax.paper.one_pair import MOST_BEYOND, STEPS, WILD, Average, credit, explains, finished, misfit, restricted
-from mptjax.solve.frames import ANYWHERE, Frames
+from mptjax.rig.instrument import ANYWHERE
+from mptjax.solve.frames import Frames
 from mptjax.solve.model import Model
 from mptjax.solve.newton import Poses, descend, normal_equations
 from mptjax.solve.search import has_rival

@@ -18,7 +18,7 @@ from mptjax.paper.following import RUN
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.recordings import Job
 from mptjax.results import Fit
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, check_rig, single
 from mptjax.sources.dipole import Dipole
 
 
@@ -56,7 +56,10 @@ def pair_job(rig: Rig, readings: Any, average: str) -> Job:
     """The job, if the pair solver can do it."""
     if average not in AVERAGES:
         raise InputError(f"average must be 'informative', 'weighted' or 'mean', got {average!r}")
-    job = Job.of(rig, readings)
+    check_rig(rig)
+    if (rig.magnets or 1) > 1:
+        raise InputError("the paper's pair solver is for one magnet; use locate or track (--method fit or smooth)")
+    job = Job.of(single(rig), readings)
     if rig.source is not None and type(rig.source) is not Dipole:
         raise InputError(
             f"the paper's pair solver is for point dipoles, but this rig's source is a {type(rig.source).__name__}; "

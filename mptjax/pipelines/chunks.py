@@ -13,6 +13,7 @@ from mptjax._core.parts import Part
 from mptjax._runtime.progress import stage
 from mptjax._runtime.threads import two_at_a_time
 from mptjax.conditions.clock import in_order
+from mptjax.pipelines.names import Names
 from mptjax.results import Finding, Poses, Track
 from mptjax.smooth.tiling import MARGIN, STRIDE
 
@@ -86,19 +87,21 @@ def in_chunks(solve: Callable[[Numeric, np.ndarray], Track], readings: Numeric, 
     xp, (frames, channels) = namespace(readings), readings.shape[-2:]
     whole = Part(np.moveaxis(times, -1, 0), xp.moveaxis(readings, -2, 0), np.arange(frames), 1.0)
     fields: dict[str, Any] = {}
-    findings = []
+    findings, names = [], Names[Track]()
 
     def solved(chunk: Chunk) -> tuple[Chunk, Track]:
         with stage(*chunk.part.rows[[0, -1]] / frames):
             return chunk, solve(xp.moveaxis(chunk.part.readings, 0, -2), np.moveaxis(chunk.times, 0, -1))
 
     for (part, own, *_), result in two_at_a_time(solved, chunks([whole], channels)):
-        findings.append((result.ok.sum(-1), result.noise, result.unfitted_background, result.faults, result.findings))
-        at = (slice(None),) * (readings.ndim - 2) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)
+        result, axes = names.kept(result, part.rows), result.status.ndim
+        good = result.ok.reshape(*readings.shape[:-2], -1).sum(-1)
+        findings.append((good, result.noise, result.unfitted_background, result.faults, result.findings))
+        at = (slice(None),) * (axes - 1) + (slice(part.rows[own][0], part.rows[own][-1] + 1),)
         shifts = {"times": result.times[..., own]} if result.times.ndim else {}
         for name, values in (own_frames(result, own) | shifts).items():
             if name not in fields:  # zeros, because only some chunks may have a background
-                shape = readings.shape[:-1] + values.shape[readings.ndim - 1 :]
+                shape = (*result.status.shape[:-1], frames, *values.shape[axes:])
                 fields[name] = (np if name == "times" else xp).zeros(shape, values.dtype)
             if isinstance(fields[name], np.ndarray):
                 fields[name][at] = values

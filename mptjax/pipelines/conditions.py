@@ -18,12 +18,12 @@ from mptjax.conditions.sampling import nominal_noise
 from mptjax.conditions.term import Term
 from mptjax.pipelines.path import with_path_strength
 from mptjax.pipelines.recordings import Job
-from mptjax.rig.rig import Rig
+from mptjax.rig.rig import Rig, with_magnets
 from mptjax.sparse.anchors import with_one_magnet, with_responding_noise
 from mptjax.sparse.survey import surveyor_for
 
 
-def estimate_conditions(rig: Rig, readings: Any, times: Any = None) -> Conditions:
+def estimate_conditions(rig: Rig, readings: Any, times: Any = None, *, magnets: int | None = None) -> Conditions:
     """The noise, the disturbances and the faulty channels of `readings` (..., frames, channels), in T.
 
     `locate` and `track` find these themselves. Given them as `conditions=`, they are pure functions of their
@@ -31,7 +31,7 @@ def estimate_conditions(rig: Rig, readings: Any, times: Any = None) -> Condition
     finds, and without them those that `locate` does. Of traced readings, only the noise and a uniform background
     are found.
     """
-    job = Job.of(rig, readings)
+    job = Job.of(with_magnets(rig, magnets), readings)
     if times is not None:
         job, times = job.converted(), checked_times(times, job.shape)
     with beside(readings), watched("Estimating conditions"):

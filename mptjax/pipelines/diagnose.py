@@ -50,6 +50,7 @@ def _strength_faults(rig: Rig, readings: np.ndarray, result: Poses) -> list[Faul
         if np.mean(result.ok) > 0.5 or rig.channels < rig.instrument(float).source.unknowns:
             return []
         result = _of_sample(rig.replace(moment=None, noise=None), readings, SAMPLE // 8)
+    result = result.each_magnet()[0]
     doubt = Status.TOO_FEW_CHANNELS | Status.AMBIGUOUS
     usable = np.flatnonzero(
         (np.asarray(result.status) & doubt.value == 0) & np.isfinite(np.asarray(result.position)[:, 0])

@@ -16,6 +16,7 @@ from mptjax.conditions.evidence import evidence
 from mptjax.conditions.strength import WEAK, change_of_strength, held_at
 from mptjax.pipelines.recordings import Job
 from mptjax.smooth.anchors import Anchors, Chosen, from_fits
+from mptjax.smooth.equations import Sighted
 from mptjax.smooth.tiling import LENGTH, SHORT, over_windows
 from mptjax.smooth.window import Smoothed, Stretches, smooth_block
 from mptjax.solve.fit import fit_recordings
@@ -30,7 +31,7 @@ NEARBY = 65
 
 
 def smoothed_path(
-    model: Model, observed: Observed, model_error: Numeric, time: Timing, anchors: Anchors, steady: Numeric
+    model: Model, observed: Observed | Sighted, model_error: Numeric, time: Timing, anchors: Anchors, steady: Numeric
 ) -> Smoothed:
     chosen, intervals = anchors.chosen, time.intervals.astype(model.dtype)
     series = Stretches(
@@ -60,7 +61,7 @@ def prepare_smoother(job: Job) -> None:
         seen = Observed(zeros(frames, model.channels), zeros(1, model.channels), zeros(1, 4))
         smoothed_path(model, seen, zeros(dtype=bool), timing(np.arange(frames, dtype=float), 1), anchors, zeros(1, 2))
 
-    if on_cpu() and not (model.traced or is_traced(job.readings)):
+    if on_cpu() and model.magnets == 1 and not (model.traced or is_traced(job.readings)):
         rehearse(smooth_nothing, jax.tree.structure(model), model.dtype, frames <= SHORT)
 
 

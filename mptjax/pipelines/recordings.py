@@ -19,6 +19,7 @@ from mptjax.rig.rig import Rig, checked_readings
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
+from mptjax.solve.several.layout import separated
 from mptjax.solve.verdict import Rows
 from mptjax.sparse.pair import solver_model
 
@@ -51,24 +52,31 @@ class Job(NamedTuple):
         """Leaves (recordings, frames, ·) in the user's shape."""
         return jax.tree.map(lambda leaf: leaf.reshape(self.shape + leaf.shape[2:]), fields)
 
+    def by_magnet(self, fields: Any) -> Any:
+        """Leaves (recordings × magnets, frames, ·) in the user's shape, where counted magnets have an axis."""
+        magnets = () if self.rig.magnets is None else (self.rig.magnets,)
+        return self._replace(shape=self.shape[:-1] + magnets + self.shape[-1:]).shaped(fields)
+
     def fitted(self, conditions: Conditions) -> tuple[Observed, Rows]:
-        """The frames under these conditions, and the fit of each."""
+        """The frames under these conditions, and the fit of each magnet in each: (recordings × magnets, frames)."""
         observed = conditions.observed(self.model, self.readings)
         if conditions.delay is None:
-            return observed, fit_recordings(self.model, observed, self.block)
-        return fit_along_path(self.model, observed, conditions.when(), conditions.delay, self.block)
+            return observed, separated(fit_recordings(self.model, observed, self.block))
+        observed, rows = fit_along_path(self.model, observed, conditions.when(), conditions.delay, self.block)
+        return observed, separated(rows)
 
     def as_fit(self, conditions: Conditions, rows: Rows) -> Fit:
         status = self.flagged(conditions, rows.status)
-        fields = self.shaped((rows.position, rows.moment, rows.covariance, rows.chi_square, rows.dof, status))
+        fields = self.by_magnet((rows.position, rows.moment, rows.covariance, rows.chi_square, rows.dof, status))
         return Fit(*fields, **self.findings(conditions))
 
     def flagged(self, conditions: Conditions, status: Numeric) -> Numeric:
-        """`status` (recordings, frames), with the flags that the conditions give."""
-        status = status | flag((conditions.unfitted | conditions.unexplained)[:, None], Status.POOR_FIT)
+        """`status` (recordings × magnets, frames), with the flags that the conditions give."""
+        each = self.model.for_each_magnet
+        status = status | flag(each(conditions.unfitted | conditions.unexplained)[:, None], Status.POOR_FIT)
         if conditions.repeated is None:
             return status
-        starved = conditions.repeated & (status & (Status.TOO_FEW_CHANNELS | Status.INTERPOLATED).value > 0)
+        starved = each(conditions.repeated) & (status & (Status.TOO_FEW_CHANNELS | Status.INTERPOLATED).value > 0)
         return status & ~flag(starved, Status.TOO_FEW_CHANNELS) | flag(starved, Status.REPEATED)
 
     def findings(self, conditions: Conditions) -> dict[str, Any]:
@@ -78,10 +86,11 @@ class Job(NamedTuple):
         for term in conditions.disturbances:
             if isinstance(term, Background) and self.rig.background != "none":
                 field = term.coefficients if term.is_steady else term.amplitudes(conditions.when())
-                background = self.shaped(namespace(field).broadcast_to(field, (recordings, frames, 3)))
+                shape = (recordings * self.model.magnets, frames, 3)
+                background = self.by_magnet(namespace(field).broadcast_to(self.model.for_each_magnet(field), shape))
         unfitted = conditions.unfitted.reshape(batch).copy()
         found = {"faults": conditions.faults, "findings": conditions.findings, "unfitted_background": unfitted}
-        return {"noise": self._noise(conditions), "background": background} | found
+        return {"noise": self._noise(conditions), "background": background, "magnets": self.rig.magnets} | found
 
     def _noise(self, conditions: Conditions) -> Noise | None:
         """The rig's own if that was used, or else levels that broadcast against the readings."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace
@@ -17,14 +18,14 @@ from mptjax.pipelines.chunks import in_chunks, longest_chunk
 from mptjax.pipelines.conditions import conditions_of
 from mptjax.pipelines.path import prepare_smoother, smoothed_path
 from mptjax.pipelines.recordings import Job
+from mptjax.pipelines.several import joint_paths, with_swaps_told
 from mptjax.pipelines.widening import widened
 from mptjax.results import Track
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import Rig, checked_readings
+from mptjax.rig.rig import Rig, checked_readings, with_magnets
 from mptjax.smooth.anchors import from_fits
 from mptjax.smooth.outcome import outcome
 from mptjax.solve.model import Model
-from mptjax.solve.verdict import Rows
 from mptjax.sparse.anchors import from_branches, reviewed
 
 
@@ -33,6 +34,7 @@ def track(
     readings: Any,
     times: Any,
     *,
+    magnets: int | None = None,
     conditions: Conditions | None = None,
     noise: Noise | None = None,
     strength: Scalar | None = None,
@@ -46,6 +48,7 @@ def track(
     each with its own conditions.
 
     Args:
+        magnets: how many; replaces the rig's. Each field is then (..., magnets, frames, ·), the strongest first.
         conditions: those of `estimate_conditions`. The recording is then solved in one piece.
         noise: replaces the rig's.
         strength: in A·m²; replaces the rig's.
@@ -53,6 +56,7 @@ def track(
             axis. Smaller is smoother. A fixed smoothness also rounds off collisions.
         max_gap: the most frames in a row without readings that are bridged. Longer gaps are left empty.
     """
+    rig = with_magnets(rig, magnets)
     values = checked_readings(rig, readings)
     times = checked_times(times, values.shape[:-1])
     if noise is not None and conditions is not None:
@@ -66,6 +70,7 @@ def track(
             result = in_chunks(solve, np.asarray(values) if on_host(values) else values, times)
         else:
             result = solve(values, times)
+        times = times if rig.magnets is None or times.ndim == 1 else times[..., None, :]
         times = times if np.ndim(result.times) == 0 else times + result.times
         return dataclasses.replace(returned_like(result, readings), times=times)
 
@@ -80,10 +85,11 @@ def _in_one_piece(
         prepare_smoother(job)
     with stage(0, 0.1):
         model, block, conditions = job.model, job.block, conditions_of(given_job, given, times, path=True)
-    shift = np.zeros(()) if conditions.shift is None else job.shaped(conditions.shift)
-    time = timing(times if conditions.shift is None else times + shift, len(job.readings))
-    steady = _steady(model, time, smoothness)
-    fits: Rows | None
+    shift = conditions.shift
+    time = timing(times if shift is None else times + job.shaped(shift), len(job.readings))
+    time = jax.tree.map(model.for_each_magnet, time) if model.magnets > 1 else time
+    steady, own = _steady(model, time, smoothness), conditions.for_each_magnet(model)
+    fits: Any = None
     with np.errstate(all="ignore"):
         with stage(0.1, 0.35):
             if model.is_sparse:
@@ -92,20 +98,26 @@ def _in_one_piece(
                 anchors = from_branches(model, observed, conditions, time, block)
             else:
                 observed, fits = job.fitted(conditions)
-                anchors = from_fits(model, fits, conditions.path_strength)
         with stage(0.35, 0.9):
-            smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
+            if model.magnets > 1:
+                fits, anchors, smoothed = joint_paths(job, own, observed, fits, time, steady)
+                conditions = with_swaps_told(conditions, anchors.chosen.ambiguous, model.magnets, times)
+            else:
+                anchors = anchors if model.is_sparse else from_fits(model, fits, conditions.path_strength)
+                smoothed = smoothed_path(model, observed, conditions.model_error, time, anchors, steady)
         if model.is_sparse:
             anchors, fits = reviewed(model, observed, time, anchors, smoothed, block)
         lagging = widening_by_lag(observed, conditions.noise)
+        lagging = model.for_each_magnet(lagging) if len(lagging) > 1 else lagging
         fields = outcome(
-            model, conditions, time, anchors, smoothed, fits, lagging, smoothness is not None, max_gap, block
+            model.alone, own, time, anchors, smoothed, fits, lagging, smoothness is not None, max_gap, block
         )
         if conditions.slow is not None:
             fields = widened(job, conditions, observed, fields, conditions.slow, time.tick)
     fields["status"] = job.flagged(conditions, fields["status"])
     fields = fetched(fields) if on_host(readings) else fields
-    return Track(times=shift, **job.shaped(fields), **job.findings(conditions))
+    shift = np.zeros(()) if shift is None else job.by_magnet(model.for_each_magnet(shift))
+    return Track(times=shift, **job.by_magnet(fields), **job.findings(conditions))
 
 
 def _steady(model: Model, time: Timing, smoothness: Any) -> Numeric:

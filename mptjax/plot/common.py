@@ -9,6 +9,8 @@ from mptjax.results import Poses
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73")
 """For x, y and z; told apart by colour-blind readers too."""
+MAGNET_COLOURS = (COLOURS[0], "#e69f00", COLOURS[2], "#cc79a7", "#56b4e9", "#000000", "#999999", "#882255")
+STYLES = ("-", "--", ":", "-.")
 
 
 def axes_or_new(ax: Any, **options: Any) -> Any:
@@ -20,16 +22,27 @@ def axes_or_new(ax: Any, **options: Any) -> Any:
 
 
 def usable_frames(track: Poses) -> np.ndarray:
-    """Which frames of one recording are ok. There must be some."""
-    if np.ndim(track.status) != 1:
+    """Which frames of one recording are ok, for each magnet. There must be some."""
+    if np.ndim(track.status) != 1 + (track.magnets is not None):
         raise InputError(f"a plot shows one recording, but the frames have shape {np.shape(track.status)}")
     if not (ok := np.asarray(track.ok)).any():
         flags = ", ".join(f"{count:,} {name}" for name, count in track.flag_counts().items())
         raise InputError(
             "there is nothing to show: "
-            + (f"all {len(ok):,} frames are flagged ({flags})" if flags else "the track is empty")
+            + (f"all {ok.size:,} frames are flagged ({flags})" if flags else "the track is empty")
         )
     return ok
+
+
+def shown_magnets(track: Poses) -> list[tuple[Poses, str, Any]]:
+    """Each magnet that is ever ok, with a label (none for the only one) and a style of line."""
+    usable_frames(track)
+    magnets = track.each_magnet()
+    return [
+        (each, f"magnet {index + 1}" * (len(magnets) > 1), STYLES[index % len(STYLES)])
+        for index, each in enumerate(magnets)
+        if each.ok.any()
+    ]
 
 
 def thinned(frames: int, most: int) -> slice:

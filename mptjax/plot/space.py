@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mptjax._core.arrays import across_axes, unit
-from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
+from mptjax.plot.common import COLOURS, MAGNET_COLOURS, axes_or_new, literal, shown_magnets, thinned
 from mptjax.results import Poses
 from mptjax.rig.mount import Plane
 from mptjax.rig.rig import Rig
@@ -57,17 +57,17 @@ def rig(rig: Rig, ax: Any = None, *, names: bool | None = None) -> Any:
 
 
 def trajectory(track: Poses, ax: Any = None, *, arrows: int = 40) -> Any:
-    """The path of the ok frames, with that many `arrows` along the magnet's moment."""
-    ok, ax = usable_frames(track), axes_or_new(ax, projection="3d")
-    good, position = np.flatnonzero(ok), np.asarray(track.position)
-    shown = thinned(len(ok), 20_000)
-    ax.plot(
-        *np.where(ok[shown, None], 1e3 * position[shown], np.nan).T,
-        color=COLOURS[0],
-        linewidth=1 if len(ok) < 20_000 else 0.3,
-    )
-    if arrows:
-        at = good[thinned(len(good), arrows)]
-        length = max(np.ptp(position[good[thinned(len(good), 1000)]], axis=0).max() * 1e3 / 10, 0.1)
-        ax.quiver(*1e3 * position[at].T, *length * unit(np.asarray(track.moment)[at]).T, color="0.15", linewidth=0.8)
+    """The path of each magnet's ok frames, with that many `arrows` along its moment."""
+    magnets, ax = shown_magnets(track), axes_or_new(ax, projection="3d")
+    for (each, label, _), colour in zip(magnets, itertools.cycle(MAGNET_COLOURS), strict=False):
+        ok, position = np.asarray(each.ok), np.asarray(each.position)
+        good, shown = np.flatnonzero(ok), thinned(len(ok), 20_000)
+        path = np.where(ok[shown, None], 1e3 * position[shown], np.nan)
+        ax.plot(*path.T, color=colour, linewidth=1 if len(ok) < 20_000 else 0.3, label=label)
+        if arrows:
+            at = good[thinned(len(good), arrows)]
+            length = max(np.ptp(position[good[thinned(len(good), 1000)]], axis=0).max() * 1e3 / 10, 0.1)
+            ax.quiver(*1e3 * position[at].T, *length * unit(np.asarray(each.moment)[at]).T, color="0.15", linewidth=0.8)
+    if magnets[0][1]:
+        ax.legend(fontsize="small")
     return _finish(ax)

@@ -9,9 +9,9 @@ from mptjax import metrics
 from mptjax._core.arrays import unit
 from mptjax._core.errors import InputError
 from mptjax._core.statistics import quantile
-from mptjax.plot.common import COLOURS, axes_or_new, literal, thinned, usable_frames
+from mptjax.plot.common import COLOURS, axes_or_new, literal, shown_magnets, thinned, usable_frames
 from mptjax.results import Poses, Status
-from mptjax.rig.rig import Rig, checked_readings
+from mptjax.rig.rig import Rig, checked_readings, single
 
 POINTS = 2000
 _Of = Callable[[np.ndarray], np.ndarray]
@@ -41,8 +41,23 @@ def series(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
 
     Flagged frames are shaded grey. On a long track each band spans the extremes of the frames that it stands for.
     """
+    magnets, ax = shown_magnets(track), axes_or_new(ax)
+    for each, _, style in magnets:
+        _series(each, quantity, ax, style)
+    return _with_legend(ax, magnets, ncols=6, loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False)
+
+
+def _with_legend(ax: Any, magnets: list[tuple[Poses, str, Any]], **options: Any) -> Any:
+    for _, label, style in magnets:
+        ax.plot([], [], color="0.3", linestyle=style, label=label)
+    entries = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
+    ax.legend(entries.values(), entries, fontsize="small", **options)
+    return ax
+
+
+def _series(track: Poses, quantity: str, ax: Any, style: Any) -> None:
     ok, (values, (scale, label, symbol)) = usable_frames(track), _quantity(track, quantity)
-    ax, times, starts = axes_or_new(ax), _times(track), np.arange(0, len(ok), -(-len(ok) // POINTS))
+    times, starts = _times(track), np.arange(0, len(ok), -(-len(ok) // POINTS))
     x, origin = starts, 0.0
     if times is not None:
         origin = first if abs(first := np.nanmin(times[starts])) > 1e6 else 0.0
@@ -58,7 +73,14 @@ def series(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
     for axis, colour in enumerate(COLOURS):
         ax.fill_between(x, low[:, axis], high[:, axis], color=colour, alpha=0.3, linewidth=0)
         if len(ok) <= 10 * POINTS:
-            ax.plot(x, scale * values[starts, axis], color=colour, linewidth=1, marker="." if len(ok) < 100 else "")
+            ax.plot(
+                x,
+                scale * values[starts, axis],
+                color=colour,
+                linewidth=1,
+                linestyle=style,
+                marker="." if len(ok) < 100 else "",
+            )
         ax.plot([], [], color=colour, label="xyz"[axis])
     if (flagged := np.add.reduceat(~ok, starts, dtype=float) / np.diff(starts, append=len(ok))).any():
         ax.fill_between(
@@ -75,29 +97,28 @@ def series(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
         xlabel="frame" if times is None else f"time (s) after {origin:.3f}" if origin else "time (s)",
         ylabel=f"{label} ({symbol})",
     )
-    ax.legend(ncols=4, fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.98), frameon=False)
-    return ax
 
 
 def spectrum(track: Poses, quantity: str = "position", ax: Any = None) -> Any:
     """The amplitude spectrum of a quantity, averaged over the longest pieces that have no empty frame."""
-    usable_frames(track)
-    values, (scale, label, symbol) = _quantity(track, quantity)
-    ax = axes_or_new(ax)
-    frequency, amplitude = _amplitudes(track, np.isfinite(values[:, 0]), lambda at: scale * values[at], 200, ax)
-    for axis, colour in enumerate(COLOURS):
-        ax.loglog(frequency, amplitude[:, axis], color=colour, linewidth=0.8, label="xyz"[axis])
+    magnets, ax = shown_magnets(track), axes_or_new(ax)
+    for each, _, style in magnets:
+        values, (scale, label, symbol) = _quantity(each, quantity)
+        frequency, amplitude = _amplitudes(each, np.isfinite(values[:, 0]), values.__getitem__, 200, ax)
+        for axis, colour in enumerate(COLOURS):
+            ax.loglog(
+                frequency, scale * amplitude[:, axis], color=colour, linewidth=0.8, linestyle=style, label="xyz"[axis]
+            )
     ax.set(ylabel=f"amplitude of {label} ({symbol})")
-    ax.legend(fontsize="small")
-    return ax
+    return _with_legend(ax, magnets)
 
 
 def residual_spectrum(rig: Rig, readings: Any, track: Poses, ax: Any = None) -> Any:
     """The amplitude spectrum of the `residuals`, of the typical channel and the worst. White noise is flat."""
     usable_frames(track)
     left, ax = _left(rig, readings, track), axes_or_new(ax)
-    whole, pieces = np.isfinite(np.asarray(track.position)[:, 0]), max(1, 500 // rig.channels)
-    frequency, amplitude = _amplitudes(track, whole, lambda at: np.nan_to_num(left(at)), pieces, ax)
+    whole, pieces = _explained(track), max(1, 500 // rig.channels)
+    frequency, amplitude = _amplitudes(track.each_magnet()[0], whole, lambda at: np.nan_to_num(left(at)), pieces, ax)
     for colour, name, pick in ((COLOURS[1], "worst", np.max), (COLOURS[0], "typical", np.median)):
         ax.loglog(frequency, pick(amplitude, 1), color=colour, linewidth=0.8, label=f"{name} channel")
     ax.set(ylabel="amplitude (µT)")
@@ -122,22 +143,30 @@ def _amplitudes(track: Poses, whole: np.ndarray, values_at: _Of, most: int, ax: 
     return np.asarray(frequency[1:]), np.sqrt(np.mean(amplitude[:, 1:] ** 2, 0)) + 1e-30
 
 
+def _explained(track: Poses) -> np.ndarray:
+    """The frames in which some magnet has a pose, and any that has none is absent."""
+    placed = np.atleast_2d(np.isfinite(np.asarray(track.position)[..., 0]))
+    return placed.any(0) & (placed | (np.asarray(track.status) & Status.ABSENT.value > 0)).all(0)
+
+
 def _left(rig: Rig, readings: Any, track: Poses) -> _Of:
     """What gives the residuals (µT) of some frames."""
-    readings = np.asarray(checked_readings(rig, readings))
-    if readings.shape[:-1] != track.status.shape:
-        raise InputError(f"the readings have shape {readings.shape}, but the track has {len(track.status):,} frames")
+    readings, magnets = np.asarray(checked_readings(rig, readings)), track.each_magnet()
+    if readings.shape[:-1] != (frames := track.status.shape[-1:]):
+        raise InputError(f"the readings have shape {readings.shape}, but the track has {frames[0]:,} frames")
+    bare, field = single(rig).replace(offset=0.0), magnets[0].background
 
     def left(at: np.ndarray) -> np.ndarray:
-        background = 0 if track.background is None else np.asarray(track.background)[at] @ np.asarray(rig.axes).T
-        return 1e6 * (readings[at] - np.asarray(rig.measure(track.position[at], track.moment[at])) - background)
+        background = 0 if field is None else np.asarray(field)[at] @ np.asarray(rig.axes).T
+        signal = np.nansum([bare.measure(each.position[at], each.moment[at]) for each in magnets], 0)
+        return 1e6 * (readings[at] - signal - np.asarray(rig.offset) - background)
 
     return left
 
 
 def residuals(rig: Rig, readings: Any, track: Poses, ax: Any = None) -> Any:
     """Each channel's readings less what the track predicts: the median, the middle half and the middle 95%."""
-    good = np.flatnonzero(usable_frames(track))
+    good = np.flatnonzero(np.atleast_2d(usable_frames(track)).any(0))
     left = _left(rig, readings, track)(good[thinned(len(good), 5000)])
     spread = np.array([quantile(left.T, np.isfinite(left.T), share) for share in (0.025, 0.25, 0.5, 0.75, 0.975)])
     ax, channel = axes_or_new(ax), np.arange(rig.channels)

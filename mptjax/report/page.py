@@ -20,26 +20,42 @@ from mptjax.io.atomic import PathLike, atomically
 from mptjax.pipelines.chunks import chunk_frames
 from mptjax.pipelines.conditions import estimate_conditions
 from mptjax.pipelines.diagnose import diagnose
-from mptjax.plot.common import thinned, usable_frames
+from mptjax.plot.common import shown_magnets, thinned
 from mptjax.report.view import interactive_view
 from mptjax.results import Finding, Track
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Box, Cylinder
 
 WIDE, SQUARE = (10, 2.8), (5, 3.9)
+PAIRS: dict[str, Any] = {
+    "Distance between pairs": (
+        flow.pair_distance,
+        "distance",
+        "density",
+        (1e3, 1e-3),
+        ("distance (mm)", "share (1/mm)"),
+    ),
+    "Dispersion of that distance": (
+        flow.pair_dispersion,
+        "lag",
+        "dispersion",
+        (1, 1e6),
+        ("lag (s)", "mean squared change (mm²)"),
+    ),
+}
 
 
 def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None, title: str = "Track") -> None:
     """Write an HTML page that opens offline. With the `readings` (T), it also shows residuals and faults."""
     if not isinstance(track, Track):
         raise InputError(f"a report needs a Track, got {type(track).__name__}")
-    usable_frames(track)
+    magnets, rig = shown_magnets(track), rig.replace(magnets=track.magnets)
     summary = Summary(offsets_known=has_offsets(rig))
-    summary.add(track, 1 + np.arange(len(track.status)))
+    summary.add(track, 1 + np.arange(track.status.shape[-1]))
     quality = []
     if readings is not None:
         summary.faults |= {fault[:2]: str(fault) for fault in diagnose(rig, readings)}
-        summary.findings = summary.findings or _findings(rig, readings, track)
+        summary.findings = summary.findings or _findings(rig, readings, track.each_magnet()[0])
         quality = [
             _panel(caption, WIDE, partial(draw, rig, readings, track))
             for caption, draw in (
@@ -70,14 +86,28 @@ def save_report(track: Track, rig: Rig, path: PathLike, *, readings: Any = None,
             facts=[line.partition(": ")[::2] for line in summary.lines()],
             quality=quality,
             view=interactive_view(track, rig),
-            series=[_panel(q.replace("_", " ").capitalize(), WIDE, partial(plot.series, track, q)) for q in quantities],
+            series=[
+                _panel(f"{label} {q.replace('_', ' ')}".strip().capitalize(), WIDE, partial(plot.series, each, q))
+                for q in quantities
+                for each, label, _ in magnets
+            ],
             transport=_transport(track),
             fields=[_panel(name, SQUARE, partial(draw_field, f)) for name, f in fields.items()]
-            + [_panel("Spectrum", SQUARE, lambda ax: plot.spectrum(track, ax=ax))],
+            + [_panel("Spectrum", SQUARE, lambda ax: plot.spectrum(track, ax=ax))]
+            + [_panel(name, SQUARE, partial(_draw_pairs, track, name)) for name in PAIRS if len(magnets) > 1],
         )
     )
     with atomically(path) as file:
         file.write_text(page, "utf-8")
+
+
+def _draw_pairs(track: Track, name: str, ax: Any) -> None:
+    statistic, along, quantity, (x_scale, y_scale), labels = PAIRS[name]
+    found = statistic(track)
+    x, y, error = x_scale * found[along], y_scale * found[quantity], y_scale * found[f"{quantity}_error"]
+    ax.plot(x, y)
+    ax.fill_between(x, y - 2 * error, y + 2 * error, alpha=0.3, linewidth=0)
+    ax.set(xlabel=labels[0], ylabel=labels[1], ylim=(0, None))
 
 
 def _findings(rig: Rig, readings: Any, track: Track) -> tuple[Finding, ...]:
@@ -103,7 +133,7 @@ def _grid(track: Track, rig: Rig) -> flow.Grid:
     cells = int(np.clip(np.sqrt(len(good) / 100), 6, 30))
     if isinstance(rig.volume, Cylinder) and abs(rig.volume.axis[2]) > 0.9:
         return flow.cylindrical(rig.volume, (max(cells // 2, 4), 1, cells))
-    points = track.position[good[thinned(len(good), 100_000)]]
+    points = track.position.reshape(-1, 3)[good[thinned(len(good), 100_000)]]
     # A drum lies on its side, and is seen along its axis.
     along = np.argmax(np.abs(rig.volume.axis)) if isinstance(rig.volume, Cylinder) else 1
     shape: Any = tuple(np.where(np.arange(3) == along, 1, cells))

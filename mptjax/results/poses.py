@@ -1,12 +1,13 @@
 """`Fit` and `Track`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
 from mptjax._core.arrays import Numeric, is_traced, namespace
+from mptjax._core.errors import InputError
 from mptjax.results.status import STATUS_NAMES, Fault, Finding, Status
 from mptjax.rig.noise import Noise
 
@@ -38,6 +39,7 @@ class Poses:
     taken off each frame. `unfitted_background` marks a recording whose background shows but cannot be determined.
     `faults` names the channels that were left out, and `findings` says what else the recording shows.
     A field that the method cannot give honestly is `None`.
+    With a number of `magnets`, the axis before the frames' is theirs.
     """
 
     position: Numeric
@@ -51,6 +53,7 @@ class Poses:
     unfitted_background: Numeric | bool = dataclasses.field(default=False, kw_only=True)
     faults: tuple[Fault, ...] = dataclasses.field(default=(), kw_only=True, metadata={"static": True})
     findings: tuple[Finding, ...] = dataclasses.field(default=(), kw_only=True, metadata={"static": True})
+    magnets: int | None = dataclasses.field(default=None, kw_only=True, metadata={"static": True})
 
     @property
     def ok(self) -> Numeric:
@@ -64,13 +67,32 @@ class Poses:
             return None
         return namespace(self.covariance).diagonal(self.covariance, axis1=-2, axis2=-1)[..., :3] ** 0.5
 
+    def magnet(self, index: Any) -> Self:
+        """The result of one of the magnets, counted from 0. An `index` (..., magnets) puts them in another order."""
+        if self.magnets is None:
+            raise InputError("this result has no axis of magnets; give `magnets=` to have one")
+        if np.ndim(index) == 0 and not -self.magnets <= index < self.magnets:
+            raise InputError(f"the magnets count from 0 to {self.magnets - 1}, got {index}")
+        batch = self.status.shape[:-2]
+        at = (*np.indices((*batch, *[1] * np.ndim(index)), sparse=True)[: len(batch)], index)
+        fields: dict[str, Any] = {
+            name: namespace(value).broadcast_to(value, self.status.shape + value.shape[self.status.ndim :])[at]
+            for name, value in vars(self).items()
+            if isinstance(value, Numeric) and value.ndim >= self.status.ndim
+        }
+        return dataclasses.replace(self, **fields, magnets=self.magnets if np.ndim(index) else None)
+
+    def each_magnet(self) -> list[Self]:
+        """One result for each magnet, which is just this one if they are not counted."""
+        return [self] if self.magnets is None else [self.magnet(index) for index in range(self.magnets)]
+
     def flag_counts(self) -> dict[str, int]:
         """How many frames carry each flag that occurs."""
         counts = {str(bit.name): int(np.count_nonzero(np.asarray(self.status) & int(bit))) for bit in Status}
         return {name: count for name, count in counts.items() if count}
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The columns of the track file, flattened over recordings, with `status` as bits."""
+        """The columns of the track file, flattened over recordings and magnets, with `status` as bits."""
 
         def vectors(names: dict[str, tuple[str, str, str]]) -> dict[str, np.ndarray]:
             present = ((getattr(self, field, None), labels) for field, labels in names.items())
@@ -82,7 +104,11 @@ class Poses:
             }
 
         chi_square = {} if self.chi_square is None else {"chi_square": np.ravel(self.chi_square)}
-        return vectors(COLUMNS) | chi_square | {"status": np.ravel(self.status)} | vectors(LATER_COLUMNS)
+        magnet = {}
+        if self.magnets is not None:
+            numbers = np.arange(1, self.magnets + 1, dtype=np.int32).reshape(-1, *[1] * (self.status.ndim > 1))
+            magnet["magnet"] = np.broadcast_to(numbers, self.status.shape).ravel()
+        return magnet | vectors(COLUMNS) | chi_square | {"status": np.ravel(self.status)} | vectors(LATER_COLUMNS)
 
     def to_dataframe(self) -> "pd.DataFrame":
         """One row a frame, with the columns of the track file. A batch is indexed by recording and frame."""

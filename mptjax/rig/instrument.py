@@ -12,12 +12,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Shaped
 
-from mptjax._core.arrays import Numeric, Scalar, is_traced, namespace
+from mptjax._core.arrays import Numeric, Same, Scalar, dot, is_traced, namespace
 from mptjax._core.lanes import total
 from mptjax.sources.source import MU0_OVER_4PI, Reading, Source, Units, closed
 
 MICROTESLA = 1e-6
 """The unit of field. Squares of tesla would come close to underflow in float32."""
+ANYWHERE = 3.1
+"""Each coordinate of a stand-in pose, which keeps the arithmetic of an unusable frame or an absent magnet finite."""
 
 
 @jax.tree_util.register_dataclass
@@ -49,10 +51,19 @@ class Instrument:
 
         The pose is one for all sensors or, with the slots' and sensors' axes, one for each. The signal and the
         pose's moment are both in units of `scale`.
+
+        The pose of several magnets has each coordinate for all of them in turn, so that `each_magnet` only has to
+        reshape it. Their signals add, and one with no moment is absent: it has no derivatives either.
         """
         pose = pose[:, None, None] if pose.ndim == 2 else pose
         units = Units(self.length, self.moment_unit * scale)
-        return self.source.response(self.sensors - pose[:3], pose[3:], self.axes, weight, units)
+        if len(pose) == Source.unknowns:
+            return self.source.response(self.sensors - pose[:3], pose[3:], self.axes, weight, units)
+        each = jnp.reshape(pose, (Source.unknowns, -1, *pose.shape[1:]))
+        each = jnp.where(there := is_present(each), each, ANYWHERE)
+        offset, axes = self.sensors[:, None] - each[:3], self.axes[:, None]
+        value, *slopes = self.source.response(offset, each[3:], axes, weight * there, units)
+        return Reading(total(jnp.asarray(value)), *(slope.reshape(-1, *slope.shape[2:]) for slope in slopes))
 
     @property
     def channels(self) -> int:
@@ -85,6 +96,16 @@ class Instrument:
     def nearest_sensor(self, position: Float[Numeric, "3 lanes"]) -> Float[Array, " lanes"]:
         """The distance to it."""
         return jnp.sqrt(total(total((self.sensors[:, 0] - position[:, None]) ** 2), jnp.minimum))
+
+
+def each_magnet(pose: Same) -> Same:
+    """The poses (pose, lanes) of any number of magnets as those of one, with the magnets side by side in the lanes."""
+    return pose.reshape(Source.unknowns, -1)
+
+
+def is_present(pose: Numeric) -> Numeric:
+    """Whether there is a magnet at each of these poses of one."""
+    return dot(pose[3:], pose[3:]) > 0
 
 
 def _slotted(values: Numeric, counts: tuple[int, ...], fill: float) -> Numeric:

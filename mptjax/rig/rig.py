@@ -25,7 +25,7 @@ from mptjax.rig.volume import Volume
 from mptjax.sources.dipole import Dipole
 from mptjax.sources.source import Source, check_finite, closed
 
-MAX_SENSORS = 4096
+MAX_SENSORS, MAX_MAGNETS = 4096, 8
 BACKGROUNDS = ("auto", "none", "constant", "drifting")
 TRAINABLE = ("positions", "axes", "offset", "delay", "moment", "source")
 """What an optimiser may change. Any value of the first three is valid, so they are the default."""
@@ -43,6 +43,7 @@ class Rig(eqx.Module):
         volume: where the magnet can be.
         noise: estimated from the readings if `None`.
         moment: the magnet's strength in A·m², if it is known.
+        magnets: how many there are. Results and simulations then have an axis for them, before the frames'.
         source: the magnet's field. `None` is a point, unless a recording shows that the magnet has a shape.
         delay: in s, how long after a frame's time each sensor, or each channel, is read. Fitted if `None`.
         background: "auto", "none", "constant" (one uniform field a recording) or "drifting".
@@ -63,6 +64,7 @@ class Rig(eqx.Module):
     counts: tuple[int, ...] = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
     background: str = eqx.field(static=True)
+    magnets: int | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -75,6 +77,7 @@ class Rig(eqx.Module):
         volume: Volume | None = None,
         noise: Noise | None = None,
         moment: Any = None,
+        magnets: int | None = None,
         source: Source | None = None,
         delay: Any = None,
         names: Sequence[str] | None = None,
@@ -97,6 +100,9 @@ class Rig(eqx.Module):
         self.names = tuple(f"s{i}" for i in np.arange(1, sensors + 1)) if names is None else tuple(names)
         self.volume, self.noise, self.background, self.mount = volume, noise, background, mount
         self.source, self.conventions = source, conventions or FileConventions()
+        if magnets is not None and not (isinstance(magnets, int | np.integer) and 1 <= magnets <= MAX_MAGNETS):
+            raise InputError(f"the number of magnets must be a whole number from 1 to {MAX_MAGNETS}, got {magnets!r}")
+        self.magnets = None if magnets is None else int(magnets)
         if delay is not None:
             delay = as_floats(delay, "delay")
             delay = delay[self.sensor_of_channel] if delay.shape == (sensors,) else delay
@@ -185,7 +191,10 @@ class Rig(eqx.Module):
         return remembered(_instrument, self, dtype)
 
     def measure(self, position: Any, moment: Any) -> Float[Array, "... channels"]:
-        """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), (..., 3), with no noise or clipping."""
+        """The readings (T) of a magnet at `position` (m) with `moment` (A·m²), (..., 3), with no noise or clipping.
+
+        If the rig counts its `magnets`, the poses are (..., magnets, frames, 3), and their fields add.
+        """
         return measured(self, position, moment)
 
     def record(self, key: Any, position: Any, moment: Any) -> Float[Array, "... channels"]:
@@ -209,7 +218,13 @@ class Rig(eqx.Module):
         )
 
     def __repr__(self) -> str:
-        known = {"volume": self.volume, "noise": self.noise, "moment": self.moment, "source": self.source}
+        known: dict[str, Any] = {
+            "volume": self.volume,
+            "noise": self.noise,
+            "moment": self.moment,
+            "source": self.source,
+        }
+        known["magnets"] = self.magnets
         details = "".join(f", {name}={brief(value)}" for name, value in known.items() if value is not None)
         return f"Rig({self.sensors} sensors, {self.channels} channels{details})"
 
@@ -223,13 +238,23 @@ def _instrument(rig: Rig, dtype: Any) -> Instrument:
 
 def measured(rig: Rig, position: Any, moment: Any, each_channel: bool = False) -> Float[Array, "... channels"]:
     """`Rig.measure` or, with poses (..., channels, 3), what `each_channel` reads of its own."""
-    x, m, _ = as_poses(position, moment)
+    x, m, shape = as_poses(position, moment)
     instrument = rig.instrument(np.result_type(working_dtype(x), working_dtype(m), working_dtype(rig.positions)))
-    return _measured(instrument, rig.offset, x - instrument.origin, m, each_channel)
+    axis = None if rig.magnets is None else magnet_axis(rig.magnets, (*shape[: -1 - each_channel], 3))
+    return _measured(instrument, rig.offset, x - instrument.origin, m, each_channel, axis)
 
 
-@functools.partial(jax.jit, static_argnames="each_channel")
-def _measured(instrument: Instrument, offset: Array, position: Array, moment: Array, each_channel: bool) -> Numeric:
+def magnet_axis(magnets: int, shape: tuple[int, ...]) -> int:
+    """Where the `magnets` are in poses of this `shape`, which may lack the frames' axis."""
+    if len(shape) < 2 or shape[axis := max(len(shape) - 3, 0)] != magnets:
+        raise InputError(f"the poses of {magnets} magnets must have shape (..., {magnets}, frames, 3), got {shape}")
+    return axis
+
+
+@functools.partial(jax.jit, static_argnames=("each_channel", "axis"))
+def _measured(
+    instrument: Instrument, offset: Array, position: Array, moment: Array, each_channel: bool, axis: int | None
+) -> Numeric:
     poses = jnp.concatenate(jnp.broadcast_arrays(position / instrument.length, moment / instrument.moment_unit), -1)
     shape = poses.shape[: -1 - each_channel]
     lanes = poses.reshape(-1, *poses.shape[len(shape) :]).T
@@ -237,7 +262,8 @@ def _measured(instrument: Instrument, offset: Array, position: Array, moment: Ar
         # An empty slot takes the first channel's pose, since one of zeros could lie on a sensor.
         lanes = lanes[:, instrument.slotted(np.arange(instrument.channels)).astype(int)]
     signal = instrument.unslotted(instrument.read(lanes, MICROTESLA).value)
-    return signal.T.reshape(*shape, instrument.channels) + offset
+    signal = signal.T.reshape(*shape, instrument.channels)
+    return (signal if axis is None else signal.sum(axis)) + offset
 
 
 def recorded(rig: Rig, key: Numeric, clean: Float[Array, "... channels"]) -> Float[Array, "... channels"]:
@@ -255,6 +281,17 @@ def with_closed_source(rig: Rig) -> Rig:
 def check_rig(rig: Any) -> None:
     if not isinstance(rig, Rig):
         raise InputError(f"expected a Rig, got {type(rig).__name__}; read a file with mptjax.load_rig")
+
+
+def with_magnets(rig: Rig, magnets: int | None) -> Rig:
+    """`rig`, with a caller's number of `magnets` in place of its own."""
+    check_rig(rig)
+    return rig if magnets is None else rig.replace(magnets=magnets)
+
+
+def single(rig: Rig) -> Rig:
+    """`rig` for work that is about one magnet, however many it is meant for."""
+    return rig if rig.magnets is None else rig.replace(magnets=None)
 
 
 def checked_readings(rig: Rig, readings: Any) -> Numeric:

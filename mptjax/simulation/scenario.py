@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array
 
 from mptjax._core.arrays import Numeric, is_traced, unit
-from mptjax._core.checks import check_rate
+from mptjax._core.checks import as_floats, check_rate
 from mptjax._core.errors import InputError
 from mptjax.rig.keys import checked_key
 from mptjax.rig.noise import Noise
-from mptjax.rig.rig import Rig, check_rig, measured, recorded, with_closed_source
+from mptjax.rig.rig import Rig, check_rig, measured, recorded, with_closed_source, with_magnets
 from mptjax.rig.volume import Box, Volume
 from mptjax.simulation.motion import Flight, Motion, delayed, trajectory
 from mptjax.simulation.path import along
@@ -29,7 +29,8 @@ SPLITS = {"train": (1_000_001, 1800), "test": (1_000_002, 200)}
 class Simulation(eqx.Module):
     """Readings (..., frames, channels) and the true motion (..., frames, 3) behind them, in SI units.
 
-    `angular_velocity` leaves out the spin about the magnet's own axis, which no reading shows.
+    `angular_velocity` leaves out the spin about the magnet's own axis, which no reading shows. If the rig counts its
+    magnets, the motion is (..., magnets, frames, 3).
     """
 
     times: np.ndarray
@@ -84,9 +85,12 @@ class Scenario(eqx.Module):
 
 
 def _strength(rig: Rig, given: Any) -> Any:
+    """One for all magnets, or one for each."""
     if given is None and rig.moment is None:
         raise InputError("simulating needs the magnet's strength ([magnet] moment), which the rig does not give")
-    return rig.moment if given is None else given
+    if np.ndim(given) and np.shape(given) != (rig.magnets,):
+        raise InputError(f"give one strength, or one for each magnet; got {np.size(given)} for {rig.magnets or 1}")
+    return rig.moment if given is None else as_floats(given, "strength") if np.ndim(given) else given
 
 
 def _keys_and_times(frames: int, rate: float, seed: Any, key: Any, recordings: int | None) -> tuple[Array, np.ndarray]:
@@ -110,17 +114,25 @@ def _batched(times: np.ndarray, arrays: tuple[Numeric, ...], recordings: int | N
 
 def _observed(rig: Rig, key: Array, strength: Any, now: Flight, read: Flight, stray: Any) -> tuple[Numeric, ...]:
     """The arrays of a `Simulation`, from the state at each frame and that at which the channels are `read`."""
-    clean = measured(rig, read.position, strength * read.direction, rig.delay is not None)
+
+    def moment(flight: Flight) -> Array:
+        return (jnp.transpose(flight.direction) * strength).T
+
+    clean = measured(rig, read.position, moment(read), rig.delay is not None)
     readings = recorded(rig, key, clean if stray is None else clean + stray)
-    return readings, now.position, strength * now.direction, now.velocity, now.visible_spin
+    return readings, now.position, moment(now), now.velocity, now.visible_spin
 
 
 @functools.partial(jax.jit, static_argnames="frames")
 def _record(setup: Scenario, keys: Array, stray: Any, frames: int) -> tuple[Numeric, ...]:
+    def fly(key: Array) -> tuple[Flight, Flight]:
+        now, delay = trajectory(key, setup.walls, setup.motion, frames, 1 / setup.rate), setup.rig.delay
+        return now, now if delay is None else delayed(now, setup.walls, jnp.asarray(delay), 1 / setup.rate)
+
     def one(key: Array) -> tuple[Numeric, ...]:
-        (motion_key, noise_key), delay = jax.random.split(key), setup.rig.delay
-        now = trajectory(motion_key, setup.walls, setup.motion, frames, 1 / setup.rate)
-        read = now if delay is None else delayed(now, setup.walls, jnp.asarray(delay), 1 / setup.rate)
+        motion_key, noise_key = jax.random.split(key)
+        magnets = setup.rig.magnets
+        now, read = jax.vmap(fly)(jax.random.split(motion_key, magnets)) if magnets else fly(motion_key)
         return _observed(setup.rig, noise_key, setup.strength, now, read, stray)
 
     return jax.vmap(one)(keys)
@@ -148,10 +160,11 @@ def simulate(
     seed: Any = None,
     key: Any = None,
     recordings: int | None = None,
+    magnets: int | None = None,
     strength: Any = None,
     motion: Motion | None = None,
     rate: float = 1000.0,
-    path: Callable[[Array], Any] | None = None,
+    path: Callable[[Array], Any] | Sequence[Callable[[Array], Any]] | None = None,
     stray: Any = (),
 ) -> Simulation:
     """A moving magnet, and the readings that it gives. Differentiable in the rig, the strength, the path and `stray`.
@@ -161,21 +174,30 @@ def simulate(
     Args:
         seed, key: a number (0) or a JAX random key. `seed=n` is `key=jax.random.key(n)`.
         recordings: how many, along a leading axis. On a `path` they differ only in their noise.
-        strength: in A·m², in place of the rig's.
+        magnets: how many, in place of the rig's. They move independently, and do not meet or pull on each other.
+        strength: in A·m², in place of the rig's; for several magnets, one value or one for each.
         motion: the speeds of random motion in the rig's volume. See `Scenario.of`.
         rate: frames a second.
         path: your own motion: a JAX function from one time (s) to the position (m) and the direction, each (3,).
-            Its derivatives by time give the velocities.
+            Its derivatives by time give the velocities. Several magnets have a list of them.
         stray: a `StrayField`, or several.
     """
+    rig = with_magnets(rig, len(path) if magnets is None and isinstance(path, Sequence) else magnets)
     if path is None:
         setup = Scenario.of(rig, strength=strength, motion=motion, rate=rate)
         return setup.simulate(frames, seed=seed, key=key, recordings=recordings, stray=stray)
-    check_rig(rig)
+    if rig.magnets and not (isinstance(path, Sequence) and len(path) == rig.magnets):
+        raise InputError(f"give a list of {rig.magnets} paths, one for each magnet")
     if motion is not None:
         raise InputError("give a path or a random motion, not both")
     strength, (keys, times) = _strength(rig, strength), _keys_and_times(frames, rate, seed, key, recordings)
-    now = along(path, times)
-    read = now if rig.delay is None else along(path, times[:, None] + rig.delay)
+
+    def flight(times: Numeric) -> Flight:
+        if not isinstance(path, Sequence):
+            return along(path, times)
+        return jax.tree.map(lambda *parts: jnp.stack(parts), *(along(each, times) for each in path))
+
+    now = flight(times)
+    read = now if rig.delay is None else flight(times[:, None] + rig.delay)
     arrays = _record_path(_kernel_rig(rig), keys, strength, now, read, stray_readings(stray, rig, times))
     return _batched(times, arrays, recordings)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import dot
+from mptjax._core.arrays import Numeric, dot
 from mptjax._core.backend import on_cpu
-from mptjax._core.lanes import gram, identity, recomputed, stored, total
+from mptjax._core.lanes import gram, identity, recomputed, stored, total, whiten
 from mptjax.smooth.learning import FAINT
 from mptjax.smooth.path import Path
 from mptjax.solve.frames import Observed, prepare, within_reason
@@ -33,9 +33,27 @@ class Equations(NamedTuple):
     used: Float[Array, "frames lanes"]
 
 
+class Sighted(NamedTuple):
+    """What each frame says of one of several magnets, whatever the others' poses: a `pose` and its `covariance`.
+
+    They are in a path's units, and count where the frame is `sound`. The joint fit leaves `chi_square`, as a fit of
+    this magnet alone to `used` channels would.
+    """
+
+    pose: Numeric
+    covariance: Numeric
+    chi_square: Numeric
+    used: Numeric
+    sound: Numeric
+
+
+def has_readings(observed: Observed | Sighted) -> Numeric:
+    return observed.sound if isinstance(observed, Sighted) else (jnp.abs(observed.readings) > 0).any(-1)
+
+
 def equations(
     model: Model,
-    observed: Observed,
+    observed: Observed | Sighted,
     strength: Array,
     path: Path,
     tangents: tuple[Array, ...],
@@ -47,10 +65,20 @@ def equations(
     @recomputed
     def at(frame: Array, *parts: Array) -> Equations:
         own = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, frame if a.shape[1] > 1 else 0, 1, False), observed)
-        return _of_frame(model, own, strength, *parts)
+        return _of_sighting(own, *parts[1:]) if isinstance(own, Sighted) else _of_frame(model, own, strength, *parts)
 
     parts = (jnp.arange(len(live)), anchored, live, *(a.swapaxes(0, 1) for a in (path, *tangents)))
     return lax.map(lambda part: at(*part), parts) if on_cpu() else jax.vmap(at)(*parts)
+
+
+def _of_sighting(seen: Sighted, live: Array, pose: Array, *tangents: Array) -> Equations:
+    turns = jnp.pad(jnp.stack(tangents, 1), ((3, 0), (0, 0), (0, 0)))
+    shifts = jnp.broadcast_to(identity(len(pose), turns)[:, :3], (len(pose), 3, len(live)))
+    columns = jnp.concatenate([shifts, turns, (seen.pose.T - pose)[:, None]], 1)
+    counted = seen.sound & live
+    normal = gram(stored(whiten(jnp.transpose(seen.covariance), columns).swapaxes(0, 1) * counted))
+    chi_square, used = normal[-1, -1] + seen.chi_square * counted, jnp.asarray(seen.used * counted)
+    return Equations((normal + FAINT * identity(len(normal), normal))[:-1], chi_square, used, used)
 
 
 def _of_frame(

@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 
 from mptjax._core.arrays import normalised
 from mptjax._core.lanes import stored, total
+from mptjax.rig.instrument import ANYWHERE
 from mptjax.smooth.path import Path, shifted
 from mptjax.smooth.prior import typical
-from mptjax.solve.frames import ANYWHERE
 
 BLURRED = 0.04
 """The standard error, in rig sizes, up to which the fit of a single frame is always close to linear."""

@@ -140,7 +140,8 @@ def _decide(model: Model, smoothed: Smoothed, fits: Rows | None, context: _Conte
         )
         own = jax.tree.map(lambda a, b: _where(alone, a, b), fits, own)
         shown, moving = shown | alone, moving & (measured | ~alone)
-        reason = jnp.where((fits.status > 0) & jnp.isfinite(fits.chi_square), fits.status, reason)
+        known = jnp.isfinite(fits.chi_square) | (fits.status & (Status.ABSENT | Status.POOR_FIT).value > 0)
+        reason = jnp.where((fits.status > 0) & known, fits.status, reason)
 
     status = jnp.where(shown, own.status, reason) | flag(context.bad_time, Status.BAD_TIME)
     fields: dict[str, Numeric] = {name: _where(shown, getattr(own, name), jnp.nan) for name in Rows._fields[:4]}

@@ -10,7 +10,7 @@ from mptjax._core.arrays import Numeric, dot
 from mptjax._core.lanes import Count, position_variance, quadratic, repeat, stored, total
 from mptjax._runtime.kernels import Kernel, for_recursions
 from mptjax._runtime.traces import kernel_result
-from mptjax.smooth.equations import equations
+from mptjax.smooth.equations import Sighted, equations, has_readings
 from mptjax.smooth.first_path import first_path, strides
 from mptjax.smooth.learning import FAINT, Timeline, swept
 from mptjax.smooth.path import COORDINATES, Path, Rates, moved, rates, shifted
@@ -49,7 +49,7 @@ class Stretches(NamedTuple):
     frames whose readings count. `strength` is the magnet's, and `steady` (·, 2) a fixed variance of the kicks, or zero.
     """
 
-    observed: Observed
+    observed: Observed | Sighted
     model_error: Numeric
     intervals: Numeric
     start: Numeric
@@ -100,7 +100,7 @@ class _Round(NamedTuple):
 def _smooth_block(model: Model, windows: Stretches, count: Count) -> Smoothed:
     """Gauss-Newton on each window, which learns the kicks' variances and spots spikes as it goes."""
     observed, windows = windows.observed, stored(jax.tree.map(jnp.transpose, windows))
-    line = Timeline.of(windows.intervals, windows.live & (jnp.abs(observed.readings) > 0).any(-1).T, windows.steady)
+    line = Timeline.of(windows.intervals, windows.live & has_readings(observed).T, windows.steady)
     path, anchored = first_path(windows.start, windows.variance, windows.anchored, line.intervals)
     plan = THIN if model.is_sparse else USUAL
     noise = typical(windows.variance[0], anchored)

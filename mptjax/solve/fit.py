@@ -20,6 +20,9 @@ from mptjax.solve.model import Model
 from mptjax.solve.newton import normal_equations, solved
 from mptjax.solve.quick import TRUE_STEPS, quick_block
 from mptjax.solve.search import search_block
+from mptjax.solve.several.identity import identified
+from mptjax.solve.several.rounds import fit_together
+from mptjax.solve.several.verdict import each_alone, report_together
 from mptjax.solve.verdict import Rows, report
 
 SEARCH_BLOCK = 1024
@@ -32,10 +35,14 @@ def fit_recordings(model: Model, observed: Observed, size: int, thorough: bool =
     Unless `thorough`, frames that the quick attempts leave doubtful are not searched further.
     """
     fit = _differentiable if model.traced or is_traced(observed) else _fit
-    return frame_by_frame(lambda rows: fit(model, rows, size, thorough), observed)
+    frames = observed.readings.shape[1] if model.magnets > 1 else 1
+    return frame_by_frame(lambda rows: fit(model, rows, size, thorough, frames), observed)
 
 
-def _fit(model: Model, rows: Observed, size: int, thorough: bool, traced: bool = False) -> Rows:
+def _fit(model: Model, rows: Observed, size: int, thorough: bool, frames: int, traced: bool = False) -> Rows:
+    """Several magnets' fits depend on their neighbours', within runs of so many `frames`."""
+    if model.magnets > 1:
+        return identified(model, fit_together(model, rows, frames, thorough, traced), frames)
     if model.is_sparse:
         return map_blocks(search_block, model, rows, min(size, SEARCH_BLOCK))
 
@@ -58,17 +65,16 @@ def _fit(model: Model, rows: Observed, size: int, thorough: bool, traced: bool =
     return redo_rows(search_block, model, rows, min(size, 256 if on_cpu() else 4096), doubtful, results)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _differentiable(model: Model, rows: Observed, size: int, thorough: bool) -> Rows:
-    return _fit(model, rows, size, thorough, is_traced(model, rows))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3, 4))
+def _differentiable(model: Model, rows: Observed, size: int, thorough: bool, frames: int) -> Rows:
+    return _fit(model, rows, size, thorough, frames, is_traced(model, rows))
 
 
 @_differentiable.defjvp
-def _derivative(size: int, thorough: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Rows, Rows]:
-    fits = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough))
-    return fits, jax.jvp(lambda model, rows: map_blocks(_minimum_block, model, (rows, fits), size), primals, tangents)[
-        1
-    ]
+def _derivative(size: int, thorough: bool, frames: int, primals: Any, tangents: Any) -> tuple[Rows, Rows]:
+    fits = jax.tree.map(jnp.asarray, _differentiable(*primals, size, thorough, frames))
+    _, change = jax.jvp(lambda model, rows: map_blocks(_minimum_block, model, (rows, fits), size), primals, tangents)
+    return fits, change
 
 
 @Kernel
@@ -81,4 +87,9 @@ def _at_minimum(model: Model, rows: Observed, fits: Rows) -> Rows:
     pose = stationary(model, frames, lax.stop_gradient(from_si(model, frames, fits.position, fits.moment)))
     normal = normal_equations(model, frames, pose)
     normal = jnp.where(frames.used < model.unknowns, identity(len(normal), normal), normal)
-    return report(model, frames, solved(frames, pose, normal), fits.status)
+    solution = solved(frames, pose, normal)
+    if fits.flags is None:
+        return report(model, frames, solution, fits.status)
+    return report_together(model, *each_alone(model, frames, solution), fits.flags.T.ravel())._replace(
+        unsure=fits.unsure
+    )

@@ -10,13 +10,11 @@ from jaxtyping import Array, Float
 
 from mptjax._core.arrays import Numeric, Scalar, namespace
 from mptjax._core.lanes import stored, total
-from mptjax.rig.instrument import MICROTESLA
+from mptjax.rig.instrument import ANYWHERE, MICROTESLA
 from mptjax.rig.noise import noise_variance
 from mptjax.solve.model import Model
 from mptjax.sources.source import Source
 
-ANYWHERE = 3.1
-"""Each coordinate of a stand-in pose, which keeps the arithmetic of an unusable frame finite."""
 LARGEST = 1e15
 """A reading (µT) this large is an overflow code, and its square would be no float32."""
 RESOLUTION = {"float32": 2e-5, "float64": 1e-9}
@@ -47,7 +45,7 @@ class Observed(NamedTuple):
 
     `disturbance` is the part of the `readings` (T) that is not the magnet's, and `doubt` its standard error, which adds
     to the noise. `source` replaces the model's. `trust` holds the `noise` and the `leftover`, as one array because each
-    array costs a call on one frame some 5%.
+    array costs a call on one frame some 5%. Several magnets may have a `start`: an earlier fit's pose, in SI units.
     """
 
     readings: Numeric
@@ -55,6 +53,7 @@ class Observed(NamedTuple):
     trust: Numeric
     source: Source | None = None
     doubt: Numeric | None = None
+    start: Numeric | None = None
 
     @classmethod
     def exact(cls, readings: Numeric) -> "Observed":
@@ -164,16 +163,22 @@ def each_start(frames: Any, starts: int) -> Any:
     return jax.tree.map(lambda a: jnp.tile(a, starts), frames)
 
 
-def in_si(model: Model, frames: Frames, pose: Pose) -> tuple[Float[Array, "lanes 3"], Float[Array, "lanes 3"]]:
+def pose_units(model: Model, frames: Frames) -> Float[Array, "pose lanes"]:
+    """What counts as one, in m and A·m², for each coordinate of one magnet."""
+    return jnp.repeat(jnp.stack([model.length + 0 * frames.scale, model.moment_unit * frames.scale]), 3, 0)
+
+
+def in_si(model: Model, frames: Frames, pose: Pose) -> tuple[Float[Array, "lanes n"], Float[Array, "lanes n"]]:
     """Position (m) and moment (A·m²); NaN for a frame with too few channels."""
-    position, moment = (model.origin + model.length * pose[:3].T, (model.moment_unit * frames.scale * pose[3:]).T)
+    half = len(pose) // 2
+    position = model.origin.repeat(half // 3) + model.length * pose[:half].T
+    moment = (model.moment_unit * frames.scale * pose[half:]).T
     known = (frames.used >= model.unknowns)[:, None]
     return jnp.where(known, position, jnp.nan), jnp.where(known, moment, jnp.nan)
 
 
 def from_si(model: Model, frames: Frames, position: Numeric, moment: Numeric) -> Float[Array, "pose lanes"]:
     """The inverse of `in_si`. A missing pose becomes a harmless one."""
-    pose = jnp.concatenate(
-        [((position - model.origin) / model.length).T, moment.T / (model.moment_unit * frames.scale)]
-    )
+    position = (position - model.origin.repeat(position.shape[1] // 3)) / model.length
+    pose = jnp.concatenate([position.T, moment.T / (model.moment_unit * frames.scale)])
     return jnp.where(jnp.isfinite(pose).all(0), pose, ANYWHERE)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mptjax._core.arrays import Numeric, Scalar, as_precision, is_traced, namespace
+from mptjax._core.arrays import Numeric, Same, Scalar, as_precision, is_traced, namespace
 from mptjax._core.errors import InputError
 from mptjax._runtime.memory import remembered
 from mptjax.rig.instrument import MICROTESLA, Instrument
@@ -16,6 +16,7 @@ from mptjax.rig.noise import Noise
 from mptjax.rig.rig import Rig
 from mptjax.rig.volume import Volume
 from mptjax.sources.dipole import Dipole
+from mptjax.sources.source import Source
 
 SAFE_DOF = 5
 """With fewer spare channels than this, a wrong pose can fit well, so a good fit does not end the search."""
@@ -27,7 +28,8 @@ class Model(Instrument):
     """`absolute` and `relative` say how the channels' noises compare, and average one.
 
     `stated` holds the rig's own mean absolute (T) and relative noise, which count if `noise_known`.
-    `strength` is the magnet's, if it is known. `starts` is the `Starts` of a thorough search, if not the usual one.
+    `strength` is the magnet's, if it is known. Several `magnets` are always sought with their strengths free.
+    `starts` is the `Starts` of a thorough search, if not the usual one.
     """
 
     offset: Numeric
@@ -39,15 +41,26 @@ class Model(Instrument):
     volume: Volume | None
     noise_known: bool = dataclasses.field(metadata={"static": True})
     starts: Any = dataclasses.field(metadata={"static": True})
+    magnets: int = dataclasses.field(metadata={"static": True})
 
     @property
     def unknowns(self) -> int:
         """How many numbers one frame has to determine."""
-        return self.source.unknowns - (self.strength is not None)
+        return self.magnets * (self.source.unknowns - (self.strength is not None))
 
     @property
     def is_sparse(self) -> bool:
         return self.channels < self.unknowns + SAFE_DOF
+
+    @property
+    def most_magnets(self) -> int:
+        """How many these channels can determine."""
+        return max(1, (self.channels - SAFE_DOF) // self.source.unknowns)
+
+    @property
+    def alone(self) -> "Model":
+        """The model of one of the magnets."""
+        return self if self.magnets == 1 else dataclasses.replace(self, magnets=1)
 
     @functools.cached_property
     def traced(self) -> bool:
@@ -57,9 +70,19 @@ class Model(Instrument):
     def dtype(self) -> np.dtype:
         return self.length.dtype
 
+    def for_each_magnet(self, values: Same) -> Same:
+        """`values` (recordings, ·) repeated for the magnets of each."""
+        return values if self.magnets == 1 else values.repeat(self.magnets, 0)
+
     def holding(self, hold: bool) -> "Model":
         """The model for poses whose moments can only turn or, if not `hold`, are free."""
         return dataclasses.replace(self, strength=np.ones((), self.dtype) if hold else None)
+
+
+def channels_needed(rig: Rig) -> int:
+    """For poses of unknown strength."""
+    magnets = rig.magnets or 1
+    return magnets * Source.unknowns + SAFE_DOF * (magnets > 1)
 
 
 def model_of(rig: Rig, dtype: np.dtype, starts: Any = None) -> Model:
@@ -68,7 +91,7 @@ def model_of(rig: Rig, dtype: np.dtype, starts: Any = None) -> Model:
 
 
 def _checked(rig: Rig, dtype: np.dtype, starts: Any) -> Model:
-    traced = is_traced(rig)
+    traced, magnets = is_traced(rig), rig.magnets or 1
     instrument, noise = rig.instrument(dtype if traced else np.dtype(float)), rig.noise or Noise(1.0)
     model = Model(
         **vars(instrument),
@@ -77,11 +100,17 @@ def _checked(rig: Rig, dtype: np.dtype, starts: Any) -> Model:
         absolute=instrument.each_slot(_pattern(noise.absolute)),
         relative=instrument.each_slot(1.0 if noise.floor else _pattern(noise.relative)),
         stated=namespace(noise).stack([noise.absolute.mean(), noise.relative.mean()]),
-        strength=None if rig.moment is None else rig.moment / instrument.moment_unit,
+        strength=None if rig.moment is None or magnets > 1 else rig.moment / instrument.moment_unit,
         volume=None if rig.volume is None else rig.volume.rescaled(instrument.origin, instrument.length),
         noise_known=rig.noise is not None and not noise.floor,
         starts=starts,
+        magnets=magnets,
     )
+    if magnets > model.most_magnets:
+        raise InputError(
+            f"this rig's {rig.channels} channels can determine at most {model.most_magnets} of the {magnets} magnets: "
+            f"each has {model.source.unknowns} unknowns, and {SAFE_DOF} channels must be spare to tell a wrong answer"
+        )
     if rig.channels < model.unknowns:
         size = model.source.unknowns
         raise InputError(
@@ -89,7 +118,7 @@ def _checked(rig: Rig, dtype: np.dtype, starts: Any) -> Model:
             f"({size - 1} if the magnet's strength is given)"
         )
     if not traced:
-        _check_rank(model)
+        _check_rank(model.alone)
     return as_precision(model, dtype, jnp if traced else np)
 
 

@@ -4,19 +4,23 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, dot, normalised
 from mptjax._core.lanes import diagonal, gram, identity, outer, stored, sweep, total
 from mptjax._core.least_squares import Damping, Minimum, Problem, minimise
+from mptjax.rig.instrument import each_magnet, is_present
 from mptjax.solve.frames import Frames
 from mptjax.solve.model import Model
+from mptjax.sources.source import Source
 
 LAST_GAIN = {"float32": 0.1, "float64": 1e-8}
 """The gain in chi-square below which a step is the last: it moves the pose 0.3 or 10⁻⁴ standard errors."""
 LANDING = 5e-4
 """The squared error, in standard errors, that a last step may leave."""
+FIRST_DAMPING = 1e-3
 REACH = 0.5
 """The share of the way to the nearest sensor that one step may go. The field is far from linear beyond that."""
 
@@ -70,23 +74,40 @@ def with_source(model: Model, frames: Frames) -> Model:
 
 
 def linearised(model: Model, frames: Frames, pose: Poses, hold: Any = True) -> Linearised:
-    """The field equations at `pose`. With a known strength and `hold`, the moment can only turn."""
+    """The field equations at `pose`. With a known strength and `hold`, the moment can only turn.
+
+    `hold` is one value, or one for each of `each_magnet`'s lanes.
+    """
     predicted, by_position, by_moment = with_source(model, frames).read(pose, frames.weights, frames.scale)
     if frames.strength is not None:
-        moment = pose[3:, None, None]
-        by_moment -= hold * moment * (dot(by_moment, moment) / (dot(moment, moment) + TINY))
+        each = (3, *(len(pose) // Source.unknowns,) * (len(pose) > Source.unknowns))
+        moment = pose[len(pose) // 2 :].reshape(*each, 1, 1, -1)
+        slopes = by_moment.reshape(*each, *by_moment.shape[1:])
+        hold = jnp.reshape(hold, moment.shape[1:]) if np.ndim(hold) else hold
+        by_moment = (slopes - hold * moment * (dot(slopes, moment) / (dot(moment, moment) + TINY))).reshape(
+            by_moment.shape
+        )
     blocks = stored((by_position, by_moment, (frames.values * frames.weights - predicted)[None]))
     return Linearised(*(block.reshape(len(block), -1, pose.shape[-1]) for block in blocks))
 
 
 def pinned(normal: Array, frames: Frames, pose: Poses, hold: Any = True) -> tuple[Array, Array]:
-    """`normal` made regular along a held strength, and what that adds to the pose's covariance."""
-    size = len(pose)
+    """`normal` made regular along held strengths and for absent magnets, and what the former adds to the covariance."""
+    (size, lanes), magnets, each = pose.shape, len(pose) // Source.unknowns, each_magnet(pose)
+
+    def padded(rows: Array, before: int) -> Array:
+        return jnp.pad(rows.reshape(-1, lanes), ((before, len(normal) - size), (0, 0)))
+
+    if magnets > 1:
+        normal += identity(len(normal), normal) * padded(jnp.broadcast_to(~is_present(each), each.shape), 0)
     if frames.strength is None:
         return normal, jnp.zeros((size, size, 1), normal.dtype)
-    radial = outer(jnp.pad(hold * normalised(pose[3:]), ((3, len(normal) - size), (0, 0))))
-    stiffness = total(diagonal(normal)[3:size]) + TINY**0.5
-    return normal + stiffness * radial, radial[:size, :size] / stiffness
+    root = jnp.sqrt(total(diagonal(normal)[size // 2 : size].reshape(3, -1)) + TINY**0.5)
+    stiffness, compliance = (outer(padded(hold * normalised(each[3:]) * a, size // 2)) for a in (root, 1 / root))
+    if magnets > 1:
+        owner = np.arange(len(normal)) % magnets
+        stiffness, compliance = (a * (owner[:, None] == owner)[..., None] for a in (stiffness, compliance))
+    return normal + stiffness, compliance[:size, :size]
 
 
 def normal_equations(model: Model, frames: Frames, pose: Poses, hold: Any = True) -> Normal:
@@ -108,22 +129,26 @@ def with_strength(frames: Frames, pose: Poses, hold: Any = True) -> Poses:
 
 
 def advance(model: Model, pose: Poses, step: Poses) -> Poses:
-    """Take `step`, shortened to stay within `REACH`."""
-    reach = REACH * model.nearest_sensor(pose[:3])
-    return pose + step * jnp.minimum(1, reach * lax.rsqrt(dot(step[:3], step[:3]) + 1e-30))
+    """Take `step`, shortened for each magnet to stay within `REACH`."""
+    each, step = each_magnet(pose), each_magnet(step)
+    reach = REACH * model.nearest_sensor(each[:3])
+    return (each + step * jnp.minimum(1, reach * lax.rsqrt(dot(step[:3], step[:3]) + 1e-30))).reshape(pose.shape)
 
 
 def descend(
-    model: Model, frames: Frames, pose: Poses, iterations: Any, hold: Any = True, damping: float = 1e-3
+    model: Model, frames: Frames, pose: Poses, iterations: Any, hold: Any = True, last_gain: Any = None
 ) -> tuple[Poses, Normal]:
-    """Levenberg-Marquardt from `pose`, with this first `damping`. Returns the best pose and its normal equations."""
+    """Levenberg-Marquardt from `pose`. Returns the best pose and its normal equations.
+
+    Unless the `last_gain` is given, it goes further than the quick attempt does, as if no last step followed.
+    """
+    last_gain = LAST_GAIN[pose.dtype.name] / 100 if last_gain is None else last_gain
     size, lanes = pose.shape
 
     def propose(best: Array, normal: Array, damping: Array, count: Array) -> tuple[Array, Array]:
         damped = pinned(normal, frames, best, hold)[0] * (1 + damping * identity(size + 1, normal))
         step = sweep(damped, size)[:-1, -1]
-        # Further than the quick attempt goes, because no last step follows.
-        settled = ~(total(step * normal[:-1, -1]) > LAST_GAIN[pose.dtype.name] / 100)
+        settled = ~(total(step * normal[:-1, -1]) > last_gain)
         return with_strength(frames, advance(model, best, step), hold), settled
 
     problem = Problem(
@@ -131,4 +156,4 @@ def descend(
     )
     blank = jnp.zeros((size + 1, size + 1, lanes), pose.dtype)
     start = Minimum(with_strength(frames, pose, hold), blank, jnp.ones(lanes, bool))
-    return minimise(problem, start, iterations, Damping(damping, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]
+    return minimise(problem, start, iterations, Damping(FIRST_DAMPING, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]

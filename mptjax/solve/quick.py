@@ -8,7 +8,8 @@ from mptjax._core.lanes import Count, map_tiles, position_variance, tile_size
 from mptjax._core.least_squares import Minimum, Problem, minimise
 from mptjax._runtime.kernels import Kernel
 from mptjax.results import Status
-from mptjax.solve.frames import ANYWHERE, Observed, prepare
+from mptjax.rig.instrument import ANYWHERE
+from mptjax.solve.frames import Observed, prepare
 from mptjax.solve.model import SAFE_DOF, Model
 from mptjax.solve.newton import LAST_GAIN, Solution, advance, lands, normal_equations, solved, with_strength
 from mptjax.solve.start import Grid, best_points, coarse_grid

@@ -15,7 +15,8 @@ from mptjax._core.lanes import Count, diagonal, map_selected, map_tiles, outer, 
 from mptjax._core.ranking import pick
 from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.kernels import Kernel
-from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, prepare
+from mptjax.rig.instrument import ANYWHERE
+from mptjax.solve.frames import Frames, Observed, each_start, prepare
 from mptjax.solve.model import Model
 from mptjax.solve.newton import (
     LAST_GAIN,

@@ -11,7 +11,7 @@ from mptjax._core.lanes import outer, position_variance, quadratic, total
 from mptjax._core.statistics import chi_square_quantile
 from mptjax._runtime.traces import kernel_result
 from mptjax.results import Status, flag
-from mptjax.solve.frames import Frames, Observed, in_si
+from mptjax.solve.frames import Frames, Observed, in_si, pose_units
 from mptjax.solve.model import Model
 from mptjax.solve.newton import Solution, lands, with_strength
 
@@ -31,7 +31,12 @@ UNSETTLED, ROUNDING = 0.5, 1e-3
 
 @kernel_result
 class Rows(NamedTuple):
-    """The fields of `Fit`, for a block of frames. A `rivalled` frame has a second pose, and is not merely imprecise."""
+    """The fields of `Fit`, for a block of frames. A `rivalled` frame has a second pose, and is not merely imprecise.
+
+    With several magnets, the position and the moment have each coordinate for all in turn, the `covariance` has a block
+    for each, and the `status` joins the `flags` of those that are present. A frame is `rivalled` if two are too
+    close to tell apart, and a magnet's name is `unsure` if another's would suit it as well.
+    """
 
     position: Numeric
     moment: Numeric
@@ -40,6 +45,8 @@ class Rows(NamedTuple):
     dof: Numeric
     status: Numeric
     rivalled: Numeric
+    flags: Numeric | None = None
+    unsure: Numeric | None = None
 
 
 def outside(model: Model, position: Float[Array, "3 lanes"], covariance: Array) -> Array:
@@ -77,10 +84,9 @@ def report(model: Model, frames: Frames, solution: Solution, status: Numeric, ri
     trusted = status & (Status.NOT_CONVERGED | Status.AMBIGUOUS).value == 0
     step = jnp.where(trusted, solution.step, 0)
     pose = with_strength(frames, solution.pose + lax.stop_gradient(step))
-    units = jnp.repeat(jnp.stack([model.length + 0 * frames.scale, model.moment_unit * frames.scale]), 3, 0)
     return Rows(
         *in_si(model, frames, pose),
-        jnp.where(known, solution.covariance * outer(units), jnp.nan).transpose(2, 0, 1),
+        jnp.where(known, solution.covariance * outer(pose_units(model, frames)), jnp.nan).transpose(2, 0, 1),
         jnp.where(known, jnp.where(trusted, jnp.maximum(solution.remaining, 0), solution.chi_square), jnp.nan),
         jnp.maximum(frames.used - model.unknowns, 0).astype(jnp.int32),
         status,

@@ -19,11 +19,12 @@ from mptjax._runtime.blocks import frame_by_frame, map_blocks
 from mptjax._runtime.kernels import Kernel
 from mptjax._runtime.traces import kernel_result
 from mptjax.conditions.clock import Timing
+from mptjax.rig.instrument import ANYWHERE
 from mptjax.smooth.anchors import VARIANCES, Chosen
 from mptjax.smooth.path import shifted
 from mptjax.smooth.prior import typical
 from mptjax.solve.fit import SEARCH_BLOCK
-from mptjax.solve.frames import ANYWHERE, Frames, Observed, prepare, within_reason
+from mptjax.solve.frames import Frames, Observed, prepare, within_reason
 from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Model
 from mptjax.solve.newton import normal_equations, solved

@@ -11,8 +11,9 @@ from jaxtyping import Array
 
 from mptjax._core.arrays import cross, dot, perpendiculars
 from mptjax._core.lanes import stored, total
+from mptjax.rig.instrument import ANYWHERE
 from mptjax.rig.rig import Rig
-from mptjax.solve.frames import ANYWHERE, Frames
+from mptjax.solve.frames import Frames
 from mptjax.solve.model import Model, model_of
 from mptjax.solve.search import Candidates, Starts
 from mptjax.sparse.roots import best_starts

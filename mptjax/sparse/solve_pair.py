@@ -16,8 +16,9 @@ from mptjax._core.ranking import lowest, repeats
 from mptjax._runtime.blocks import block_size, map_blocks
 from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
+from mptjax.rig.instrument import ANYWHERE
 from mptjax.rig.rig import Rig
-from mptjax.solve.frames import ANYWHERE, Frames, Observed, each_start, in_si, prepare
+from mptjax.solve.frames import Frames, Observed, each_start, in_si, prepare
 from mptjax.solve.implicit import stationary
 from mptjax.solve.model import Model, model_of
 from mptjax.solve.newton import descend

@@ -1,6 +1,5 @@
 """`sensitivity`, `error_gain` and `error_bound`, for any batch of poses."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ from mptjax._runtime.blocks import block_size, map_blocks
 from mptjax._runtime.devices import returned_like
 from mptjax._runtime.kernels import Kernel
 from mptjax.rig.instrument import MICROTESLA, Instrument
-from mptjax.rig.rig import Rig, check_rig
+from mptjax.rig.rig import Rig, check_rig, magnet_axis, with_magnets
 from mptjax.uncertainty.information import Channels, covariance, largest_eigenvalue, orientation_variance, unit_reading
 
 _Seen = tuple[Instrument, Channels | None]
@@ -37,13 +36,24 @@ def error_gain(rig: Any, position: Any, moment: Any) -> tuple[Numeric, Numeric]:
     return over_poses("gain", rig, position, moment)
 
 
-def error_bound(rig: Any, position: Any, moment: Any, *, known_strength: bool | None = None) -> Numeric:
+def error_bound(
+    rig: Any, position: Any, moment: Any, *, known_strength: bool | None = None, magnets: int | None = None
+) -> Numeric:
     """The Cramér-Rao covariance (..., 6, 6), position first, under the rig's noise: no unbiased fit does better.
 
     The strength counts as known if the rig gives it, unless `known_strength` says otherwise. Channels that would
     clip are left out. Variances are huge at a singular pose.
+
+    With a number of `magnets`, here or in the rig, the poses are (..., magnets, frames, 3), and each magnet's bound is
+    that with all the others unknown.
     """
-    return over_poses("bound", rig, position, moment, known_strength)
+    rig = with_magnets(rig, magnets)
+    if (count := rig.magnets) is None:
+        return over_poses("bound", rig, position, moment, known_strength)
+    *poses, shape = as_poses(position, moment)
+    xp, axis = namespace(poses), magnet_axis(count, shape)
+    x, m = (xp.moveaxis(xp.broadcast_to(a, shape), axis, -2) for a in poses)
+    return xp.moveaxis(over_poses("bound", rig, x, m, known_strength, count), -3, axis)
 
 
 def linearise(rig: Rig, position: Any, moment: Any) -> tuple[Numeric, Numeric]:
@@ -68,7 +78,10 @@ def _gain(seen: _Seen, position: Array, moment: Array, known: bool) -> tuple[Arr
 
 
 def _bound(seen: _Seen, position: Array, moment: Array, known: bool) -> Array:
-    return _never_nan(covariance(*seen, position, moment, known), position, moment).transpose(2, 0, 1)
+    magnets = len(position) // 3
+    position, moment = (a.reshape(magnets, 3, -1).swapaxes(0, 1).reshape(3, -1) for a in (position, moment))
+    bound = _never_nan(covariance(*seen, position, moment, known, magnets), position, moment)
+    return bound.reshape(*bound.shape[:2], magnets, -1).transpose(3, 2, 0, 1).squeeze(1 if magnets == 1 else ())
 
 
 def _errors(seen: _Seen, position: Array, moment: Array, known: bool) -> tuple[Array, ...]:
@@ -101,8 +114,13 @@ def _block(seen: _Seen, rows: tuple[Array, Array], count: Count, measure: str, k
     return map_tiles(tile, rows, tile_size(len(rows[0]), seen[0].channels), count)
 
 
-def over_poses(measure: str, rig: Any, position: Any, moment: Any, known_strength: bool | None = None) -> Any:
-    """One of the measures at each pose. "errors" is the RMS error in position (m) and in orientation (rad)."""
+def over_poses(
+    measure: str, rig: Any, position: Any, moment: Any, known_strength: bool | None = None, magnets: int = 1
+) -> Any:
+    """One of the measures at each pose. "errors" is the RMS error in position (m) and in orientation (rad).
+
+    The "bound" may be that of several `magnets`, whose axis is the poses' last but one.
+    """
     check_rig(rig)
     weighted = measure in ("bound", "errors")
     if weighted and rig.noise is None:
@@ -111,8 +129,12 @@ def over_poses(measure: str, rig: Any, position: Any, moment: Any, known_strengt
     dtype = np.result_type(working_dtype(x), working_dtype(m))
     instrument = rig.instrument(dtype)
     seen = instrument, Channels.of(rig, instrument) if weighted else None
-    rows = tuple(namespace(a).broadcast_to(a, shape).reshape(-1, 3).astype(dtype) for a in (x - instrument.origin, m))
+    rows = tuple(
+        namespace(a).broadcast_to(a, shape).reshape(-1, 3 * magnets).astype(dtype) for a in (x - instrument.origin, m)
+    )
     known = rig.moment is not None if known_strength is None else known_strength
-    size = block_size(math.prod(shape[:-1]), rig.channels)
+    size = block_size(len(rows[0]), rig.channels * magnets)
     found = map_blocks(_block, seen, rows, size, measure=measure, known=known)
-    return returned_like(jax.tree.map(lambda a: a.reshape(shape[:-1] + a.shape[1:]), found), position, moment)
+    return returned_like(
+        jax.tree.map(lambda a: a.reshape(shape[:-1] + a.shape[1 + (magnets > 1) :]), found), position, moment
+    )

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, Numeric, as_precision, dot, namespace, perpendiculars, unit
-from mptjax._core.lanes import diagonal, identity, inners, outer, product, stored, total
+from mptjax._core.lanes import diagonal, identity, inners, outer, own_blocks, product, stored, total
 from mptjax.rig.instrument import MICROTESLA, Instrument
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
@@ -46,25 +46,36 @@ def unit_reading(instrument: Instrument, position: Vectors, moment: Vectors) -> 
 
 
 def covariance(
-    instrument: Instrument, channels: Channels | None, position: Vectors, moment: Vectors, known_strength: bool
+    instrument: Instrument,
+    channels: Channels | None,
+    position: Vectors,
+    moment: Vectors,
+    known_strength: bool,
+    magnets: int = 1,
 ) -> Float[Array, "pose pose lanes"]:
     """(PᵀΣ⁻¹P)⁻¹ in SI units under the noise of the `channels` or, with none, (PᵀP)⁻¹.
 
     P is orthogonalised, not squared, so float32 stays accurate next to a sensor. At a singular pose the variances
     are as large as rounding allows, some 10¹³ times the usual in float32.
+
+    Several `magnets` lie side by side in the lanes, and each one's covariance allows for the others.
     """
     (value, by_position, by_moment), scale = unit_reading(instrument, position, moment)
     if known_strength:
         turns = jnp.stack(perpendiculars(unit(moment, 0)))
         by_moment = jnp.stack([dot(by_moment, turn[:, None, None]) for turn in turns])
     rows = jnp.concatenate([by_position * scale, by_moment])
+    if magnets > 1:
+        rows = jnp.moveaxis(rows.reshape(*rows.shape[:-1], magnets, -1), -2, 1).reshape(
+            len(rows) * magnets, *value.shape[:2], -1
+        )
     if channels is not None:
-        clean = scale * value
+        clean = total(jnp.moveaxis((scale * value).reshape(*value.shape[:2], magnets, -1), -2, 0))
         # No channel is better than the arithmetic, and a clipped one says nothing.
         rounding = 10 * jnp.finfo(clean.dtype).eps * lax.stop_gradient(abs(clean).max((0, 1))) + 1e-12
         variance = noise_variance(channels.absolute, channels.relative, clean + channels.offset) + rounding**2
         rows *= jnp.where(abs(clean + channels.offset) < channels.range, lax.rsqrt(variance), 0)
-    inverse = _inverse_gram(stored(rows).reshape(len(rows), -1, len(scale)))
+    inverse = own_blocks(_inverse_gram(stored(rows).reshape(len(rows), -1, rows.shape[-1])), magnets)
     if known_strength:
         for _ in range(2):
             inverse = jnp.concatenate([inverse[:3], product(turns.swapaxes(0, 1), inverse[3:])]).swapaxes(0, 1)

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from mptjax._core.arrays import is_traced
+from mptjax._core.statistics import rows_of
 from mptjax.conditions.faults.naming import erratic, lasting, lifeless
 from mptjax.conditions.faults.trials import FEWEST_SPARE, Bench, Prediction
 from mptjax.conditions.sampling import Recordings, nominal_noise, sample_frames
@@ -38,8 +39,9 @@ def blank_faults(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fau
     if not can_screen(rig, surveyor.model, readings[None]):
         return _blank_lifeless(rig, surveyor.model, readings)
     # A stated noise cannot widen to take in the fault, which would then be forced into a background.
-    surveyor = dataclasses.replace(surveyor, model=dataclasses.replace(surveyor.model, noise_known=False), path=False)
-    model, sample = surveyor.model, sample_frames(readings[None], min(SAMPLE, len(readings)))[0][0]
+    model = dataclasses.replace(surveyor.model, noise_known=False)
+    surveyor = dataclasses.replace(surveyor, model=model, path=False, start=None)
+    sample = sample_frames(readings[None], min(SAMPLE, len(readings)))[0][0]
     if (sample := np.asarray(sample[~np.isnan(sample).all(1)])).shape[0] <= FEWEST:
         return []
 
@@ -51,7 +53,7 @@ def blank_faults(rig: Rig, surveyor: Surveyor, readings: np.ndarray) -> list[Fau
     omitted = np.isin(np.arange(rig.channels), list(flat))
     omitted = _worst_sensors(bench(sample, omitted), omitted)
     trial = bench(sample, omitted)
-    fit = Rows(*(field[0] for field in trial.fit(omitted[None, None])))
+    fit = rows_of(trial.fit(omitted[None, None]), 0)
     if (sound := np.asarray(fit.status & (Status.POOR_FIT | Status.TOO_FEW_CHANNELS).value == 0)).mean() < 0.5:
         # The rest of the rig does not agree with itself either, so it cannot accuse a channel.
         readings[:, list(flat)] = np.nan
@@ -108,14 +110,14 @@ def _worst_sensors(bench: Bench, omitted: np.ndarray) -> np.ndarray:
         return np.log(np.nan_to_num(fits.chi_square / np.maximum(fits.dof, 1), nan=1.0) + 1e-6).mean(-1)
 
     fits = bench.fit(omitted[None, None])
-    fit, costs, masks = Rows(*(field[0] for field in fits)), [misfit(fits)[0]], [omitted]
+    fit, costs, masks = rows_of(fits, 0), [misfit(fits)[0]], [omitted]
     while len(masks) <= MOST_SENSORS and (~omitted).sum() - max(rig.counts) >= model.unknowns + FEWEST_SPARE:
         expected = bench.predict(fit)
         suspects = _suspects(bench, np.where(omitted, np.nan, expected.readings), expected.limit)
         trials = omitted | bench.of_sensors(suspects)
         fits = bench.fit(trials)
         best = misfit(fits).argmin()
-        fit, omitted = Rows(*(field[best] for field in fits)), trials[best, 0]
+        fit, omitted = rows_of(fits, best), trials[best, 0]
         costs.append(misfit(fits)[best] + SENSOR_PRICE * len(masks))
         masks.append(omitted)
     return masks[np.argmin(costs)]

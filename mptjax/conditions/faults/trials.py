@@ -5,12 +5,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from mptjax._core.statistics import rows_of
 from mptjax.results import Status
 from mptjax.rig.noise import noise_variance
 from mptjax.rig.rig import Rig
 from mptjax.solve.fit import fit_recordings
 from mptjax.solve.frames import Observed
 from mptjax.solve.model import Model
+from mptjax.solve.several.layout import apart
 from mptjax.solve.verdict import Rows
 from mptjax.uncertainty.bounds import linearise
 
@@ -57,14 +59,17 @@ class Bench(NamedTuple):
 
     def predict(self, fit: Rows) -> Prediction:
         rig, model, noise = self.rig, self.model, self.observed.noise
-        signal, jacobian = (np.asarray(a, float) for a in linearise(rig, fit.position, fit.moment))
+        signal, jacobian = (
+            np.asarray(a, float) for a in linearise(rig, apart(fit.position[None]), apart(fit.moment[None]))
+        )
+        signal, covariance = signal.sum(0), fit.covariance.reshape(len(fit.status), -1, *fit.covariance.shape[-2:])
         readings = signal + np.asarray(rig.offset) + self.observed.disturbance[0]
         absolute, relative = (
             level[0, 0] * model.unslotted(a)[:, 0]
             for level, a in zip(noise, (model.absolute, model.relative), strict=False)
         )
         variance = noise_variance(absolute, relative, readings if model.noise_known else signal)
-        variance += np.sum(jacobian @ fit.covariance * jacobian, -1)
+        variance += np.sum(jacobian @ covariance.swapaxes(0, 1) * jacobian, (0, -1))
         return Prediction(readings, signal, np.maximum(FAR * np.sqrt(abs(variance)), GROSS * rig.sensor_sizes(signal)))
 
     def far_off(self, sensors: np.ndarray) -> np.ndarray:
@@ -77,7 +82,7 @@ class Bench(NamedTuple):
             fits = part.fit(omitted)
             sound = (fits.status & ~Status.OUTSIDE_VOLUME.value == 0) & (fits.dof >= FEWEST_SPARE)
             best = np.where(sound, fits.chi_square / np.maximum(fits.dof, 1), np.inf).argmin(0), np.arange(len(index))
-            expected = part.predict(Rows(*(field[best] for field in fits)))
+            expected = part.predict(rows_of(fits, best))
             found[index] = (
                 (abs(part.readings - expected.readings) > expected.limit) & omitted[best[0], 0] & sound[best][:, None]
             )

@@ -1,5 +1,6 @@
 """Training examples: noisy poses beside the true ones."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from mptjax.paper.denoise.features import steps
 from mptjax.paper.denoise.kinds import FEATURES
 from mptjax.paper.denoise.poses import SHORTEST, WINDOW, without_gaps
 from mptjax.paper.pairs import locate_pairs
+from mptjax.rig.rig import single
 from mptjax.simulation.scenario import SPLITS, Scenario
 
 
@@ -32,6 +34,7 @@ def simulated_examples(setup: Scenario, trajectories: int = 1800, seed: int = 0)
     """Trajectories of a scenario, and what the pair solver makes of them. Seed 0 is the standard training set."""
     if setup.rig.noise is None:
         raise InputError("training on a rig needs its noise ([noise]), which it does not give")
+    setup = dataclasses.replace(setup, rig=single(setup.rig))
     truth = setup.simulate(WINDOW, seed=SPLITS["train"][0] - seed, recordings=trajectories)
     fit = locate_pairs(setup.rig.replace(background="none"), np.asarray(truth.readings))
     return Examples(fit.position, fit.moment, np.asarray(truth.position), np.asarray(truth.moment))

@@ -1,0 +1,124 @@
+"""What `locate` and `track` do for several magnets, beyond what they do for each as a recording of its own."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from mptjax._core.arrays import Numeric, is_traced, namespace, norm, unit
+from mptjax._core.series import neighbours
+from mptjax._core.statistics import choose
+from mptjax.conditions.clock import Timing
+from mptjax.conditions.conditions import Conditions
+from mptjax.pipelines.path import smoothed_path
+from mptjax.pipelines.recordings import Job
+from mptjax.results import Finding, Status, flag
+from mptjax.smooth.anchors import Anchors, from_fits
+from mptjax.smooth.equations import Sighted
+from mptjax.smooth.path import COORDINATES
+from mptjax.smooth.window import Smoothed
+from mptjax.solve.frames import Observed
+from mptjax.solve.model import Model
+from mptjax.solve.several.chain import chained
+from mptjax.solve.several.held import stepped
+from mptjax.solve.verdict import Rows
+
+SAME_MAGNET, STRENGTH_ERRORS = 0.1, 5.0
+"""A magnet can have a known strength if its own is within this share, and so many standard errors, of that."""
+HOLDING_STEPS = 3
+BRIDGE = 50
+"""Between sightings no more than this many frames apart, a path shows where a magnet is."""
+UNSOUND = (Status.TOO_FEW_CHANNELS | Status.POOR_FIT | Status.NOT_CONVERGED | Status.ABSENT).value
+
+
+def with_stated_strength(job: Job, observed: Observed, fits: Rows) -> Rows:
+    """The `fits` of each magnet with the rig's strength. One that cannot have it keeps its own, and is flagged."""
+    assert job.rig.moment is not None
+    xp, strength, first = namespace(fits, job.rig), job.rig.moment.astype(job.model.dtype), fits
+    size, error = norm(fits.moment), xp.sqrt(abs(xp.einsum("...ii", fits.covariance[..., 3:, 3:])))
+    held = abs(size - strength) < SAME_MAGNET * strength + STRENGTH_ERRORS * xp.minimum(error, SAME_MAGNET * strength)
+
+    def holding(moment: Numeric) -> Numeric:
+        return xp.where(held[..., None], strength * unit(xp.where(held[..., None], moment, 1)), moment)
+
+    for _ in range(HOLDING_STEPS):
+        fits = stepped(job.model, observed, fits.position, holding(fits.moment), held)
+    status = xp.where(first.status == Status.TOO_FEW_CHANNELS.value, first.status, fits.status)
+    status |= flag(~held & xp.isfinite(size), Status.POOR_FIT)
+    return fits._replace(moment=holding(fits.moment), status=status, unsure=first.unsure)
+
+
+def joint_paths(
+    job: Job, conditions: Conditions, observed: Observed, fits: Rows, time: Timing, steady: Numeric
+) -> tuple[Rows, Anchors, Smoothed]:
+    """Each magnet's path, from its `fits`, with the fits and the anchors that it ends with.
+
+    Each frame is then linearised about all the paths, with their strengths held, and a second smoothing takes those
+    sharper sightings. Where magnets crowd, the first are taken about a `Chain`.
+    """
+    model, xp = job.model, namespace(fits, job.rig)
+    given = None if job.rig.moment is None else xp.zeros(len(fits.status), model.dtype) + job.rig.moment
+    strength, first, unsure = (
+        model.moment_unit * from_fits(model, fits, given).strength,
+        fits._replace(unsure=None),
+        fits.unsure,
+    )
+
+    def about(position: Numeric, moment: Numeric, held: Numeric) -> Rows:
+        """The sightings about these poses. A frame that they do not suit keeps its own fit."""
+        found = stepped(model, observed, position, moment, held)
+        own = (found.status & UNSOUND > 0) & (first.status & UNSOUND == 0) & ~first.rivalled
+        return choose(own | (first.status == Status.TOO_FEW_CHANNELS.value), first, found)
+
+    def smoothed(fits: Rows) -> tuple[Anchors, Smoothed]:
+        anchors = from_fits(model, fits, strength[:, 0])
+        seen = _sighted(model, fits, anchors.strength, anchors.present & (fits.status & UNSOUND == 0))
+        return anchors, smoothed_path(model.alone, seen, conditions.model_error, time, anchors, steady)
+
+    fits = first
+    if is_traced(fits) or fits.rivalled.any():
+        chain = chained(model, observed, fits, strength)
+        order = np.arange(len(strength))[:, None] // model.magnets * model.magnets + chain.order
+        first, unsure = jax.tree.map(lambda a: a[order, np.arange(order.shape[1])], (first, unsure))
+        there = chain.moment.any(-1)
+        linked = about(xp.where(there[..., None], chain.position, np.nan), chain.moment, there)
+        crowded = first.rivalled.reshape(-1, model.magnets, order.shape[1]).any((1, 2)).repeat(model.magnets)
+        fits, unsure = choose(crowded, (linked, chain.broken), (first, unsure))
+    anchors, path = smoothed(fits)
+    before, after = neighbours(anchors.chosen.anchored & ~time.bad)
+    held = (after - before <= BRIDGE) & (before >= 0) & (after < before.shape[1]) & ~path.loose
+    along = (model.origin + model.length * path.pose[..., :3], strength[..., None] * path.pose[..., 3:])
+    fits = about(*choose(held, along, (fits.position, fits.moment)), held)
+    anchors, path = smoothed(fits)
+    doubtful = unsure | (fits.rivalled & (fits.status & Status.AMBIGUOUS.value > 0))
+    return fits, anchors._replace(chosen=anchors.chosen._replace(ambiguous=doubtful)), path
+
+
+def _sighted(model: Model, fits: Rows, strength: Numeric, sound: Numeric) -> Sighted:
+    xp, strength = namespace(fits, strength), (model.moment_unit * strength)[..., None]
+    pose = xp.concatenate([(fits.position - model.origin) / model.length, fits.moment / strength], -1)
+    pose = xp.where(sound[..., None], pose, 1)
+    units = xp.concatenate([model.length + 0 * strength, strength], -1).repeat(3, -1)
+    covariance = xp.where(sound[..., None, None], fits.covariance, 0) / (units[..., None] * units[..., None, :])
+    # A held strength has no variance, and would count a turn of the path against it.
+    along = (
+        xp.concatenate([0 * pose[..., :3], pose[..., 3:]], -1)
+        * xp.sqrt(abs(xp.einsum("...ii", covariance[..., 3:, 3:])) + 1e-30)[..., None]
+    )
+    covariance += along[..., None] * along[..., None, :] + ~sound[..., None, None] * np.eye(6, dtype=model.dtype)
+    used = (fits.dof + COORDINATES).astype(model.dtype)
+    return Sighted(pose, covariance, xp.where(sound, fits.chi_square, 0), used, sound)
+
+
+def with_swaps_told(conditions: Conditions, doubtful: Numeric, magnets: int, times: Numeric | None) -> Conditions:
+    """`conditions`, with a finding for each recording whose magnets are `doubtful` (recordings × magnets, frames)."""
+    if is_traced(doubtful, times):
+        return conditions
+    frames, findings = np.asarray(doubtful).reshape(-1, magnets, doubtful.shape[1]).any(1), []
+    clock = np.reshape(0 * frames if times is None else times, (-1, frames.shape[1]))
+    for index in np.flatnonzero(frames.any(1)):
+        first = int(frames[index].argmax())
+        place = f"frame {first + 1:,}" if times is None else f"{clock[index % len(clock), first]:.6g} s"
+        text = f"two magnets cannot be told apart, first at {place}; they may have swapped in each such flagged stretch"
+        findings.append(Finding("may have swapped", text, int(index)))
+    return dataclasses.replace(conditions, findings=(*conditions.findings, *findings))

@@ -1,0 +1,1 @@
+"""Several magnets in each frame, with no initial guess (see docs/maths.md)."""
