@@ -25,7 +25,7 @@ def likeliest_cause(scene: Scene, slow: bool) -> list[Finding]:
     if len(counted) < SOUGHT_FRAMES // 2:
         return []
     size, needed = (
-        f"the misfit is {100 * misfit_of(scene, slow):.2g}% of the reading",
+        f"the misfit is {float(f'{100 * misfit_of(scene, slow):.2g}'):g}% of the reading",
         max(MOST * _share(scene, slow), VISIBLE),
     )
     chance = min(_gain_count(scene) / scene.dof.sum(), 1)

@@ -58,8 +58,11 @@ def joint_paths(
     """
     model, xp = job.model, namespace(fits, job.rig)
     given = None if job.rig.moment is None else xp.zeros(len(fits.status), model.dtype) + job.rig.moment
+    # Where any magnet is blurred, its strength may have gone to another.
+    blurred = (fits.status & Status.AMBIGUOUS.value).reshape(-1, model.magnets, fits.status.shape[1]).max(1)
+    clear = fits._replace(status=fits.status | model.for_each_magnet(blurred))
     strength, first, unsure = (
-        model.moment_unit * from_fits(model, fits, given).strength,
+        model.moment_unit * from_fits(model, clear, given).strength,
         fits._replace(unsure=None),
         fits.unsure,
     )
@@ -85,13 +88,18 @@ def joint_paths(
         crowded = first.rivalled.reshape(-1, model.magnets, order.shape[1]).any((1, 2)).repeat(model.magnets)
         fits, unsure = choose(crowded, (linked, chain.broken), (first, unsure))
     anchors, path = smoothed(fits)
-    before, after = neighbours(anchors.chosen.anchored & ~time.bad)
-    held = (after - before <= BRIDGE) & (before >= 0) & (after < before.shape[1]) & ~path.loose
+    held = _bridged(anchors.chosen.anchored & ~time.bad) & ~path.loose
     along = (model.origin + model.length * path.pose[..., :3], strength[..., None] * path.pose[..., 3:])
     fits = about(*choose(held, along, (fits.position, fits.moment)), held)
     anchors, path = smoothed(fits)
-    doubtful = unsure | (fits.rivalled & (fits.status & Status.AMBIGUOUS.value > 0))
+    doubtful = unsure | _bridged(fits.rivalled & (fits.status & Status.AMBIGUOUS.value > 0))
     return fits, anchors._replace(chosen=anchors.chosen._replace(ambiguous=doubtful)), path
+
+
+def _bridged(marked: Numeric) -> Numeric:
+    """The `marked` frames, and those in the short gaps between them."""
+    before, after = neighbours(marked)
+    return (after - before <= BRIDGE) & (before >= 0) & (after < marked.shape[1])
 
 
 def _sighted(model: Model, fits: Rows, strength: Numeric, sound: Numeric) -> Sighted:

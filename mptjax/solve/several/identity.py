@@ -12,7 +12,7 @@ from mptjax._core.arrays import TINY, Numeric, namespace
 from mptjax._core.statistics import median, quantile
 from mptjax._runtime.blocks import scan_blocks
 from mptjax._runtime.kernels import Kernel
-from mptjax.results import Status
+from mptjax.results import Status, flag
 from mptjax.solve.model import Model
 from mptjax.solve.verdict import RIVAL, Rows
 
@@ -20,6 +20,8 @@ STUDENT = 4.0
 """The degrees of freedom of a step's distribution, whose tails allow for a collision."""
 SAME_STRENGTH, OTHER_STRENGTH = 0.01, 100.0
 """The least relative scatter of one magnet's strength, and the most chi-square that a wrong strength costs."""
+MERGED = 0.15
+"""A change of strength, beyond its scatter, that no error of the model explains."""
 UNMATCHED = 1e4
 """The cost of an absent magnet, which gets the name that is left over."""
 SAMPLE = 256
@@ -54,14 +56,21 @@ def identified(model: Model, rows: Rows, frames: int) -> Rows:
     """`rows`, recordings of so many `frames`, with each magnet in one place throughout, the strongest first."""
     xp, count, magnets = namespace(rows), len(rows.status), model.magnets
     seen = _sightings(model, rows)
-    series = jax.tree.map(lambda a: a.astype(model.dtype) if a.dtype.kind == "f" else a, (seen, _habits(seen, frames)))
+    habits = _habits(seen, frames)
+    series = jax.tree.map(lambda a: a.astype(model.dtype) if a.dtype.kind == "f" else a, (seen, habits))
     memory: Any = tuple(np.zeros((magnets, *shape), model.dtype) for shape in ((2, 3), (2,), ()))
     order, margin = scan_blocks(_names_block, None, memory, series, np.arange(count))
     each = np.arange(count)[:, None], order
     position, moment = (a.reshape(count, 3, magnets).mT[each].mT.reshape(count, -1) for a in rows[:2])
     flags = xp.asarray(rows.flags)[each]
-    return rows._replace(
-        position=position, moment=moment, covariance=rows.covariance[each], flags=flags, unsure=margin < RIVAL
+    # Two magnets that are very close fit as one of another strength, with or without a faint one beside it.
+    change = (seen.strength[each] - habits.strengths) ** 2
+    missed = (~seen.sharp[each] & xp.isfinite(habits.strengths)).any(1, keepdims=True)
+    merged = missed & seen.sharp[each] & (change > MERGED**2 + RIVAL * (habits.scatter + seen.variance[each][..., 1]))
+    flags, rivalled = flags | flag(merged, Status.AMBIGUOUS), rows.rivalled | merged.any(1)
+    status = rows.status | flag(merged.any(1), Status.AMBIGUOUS)
+    return Rows(
+        position, moment, rows.covariance[each], rows.chi_square, rows.dof, status, rivalled, flags, margin < RIVAL
     )
 
 

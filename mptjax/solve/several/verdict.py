@@ -50,7 +50,10 @@ def judged(model: Model, frames: Frames, observed: Observed, solution: Solution,
     flags = doubts(model.alone, frames, observed, tested._replace(chi_square=tested.remaining + gain * (not step)))
     position, spread = each.pose[:3].reshape(3, magnets, -1), position_variance(each.covariance).reshape(magnets, -1)
     sharp = significance(each.pose[3:], each.covariance) > FAINT**2
-    close = total((position[:, None] - position[:, :, None]) ** 2) < CROWDED[step] ** 2 * (spread[:, None] + spread)
+    reach = jnp.minimum(
+        CROWDED[step] ** 2 * (spread[:, None] + spread), model.nearest_sensor(each.pose[:3]).reshape(magnets, -1) ** 2
+    )
+    close = total((position[:, None] - position[:, :, None]) ** 2) < reach
     # A slight magnet's errors are too wide to mean this, and the others' own errors allow for it.
     power = dot(each.pose[3:], each.pose[3:]).reshape(magnets, -1)
     close &= ~np.eye(magnets, dtype=bool)[..., None] & (power[:, None] > SLIGHT**2 * power)
