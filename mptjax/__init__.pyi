@@ -23,6 +23,7 @@ from .io.rig_writer import save_rig as save_rig
 from .io.save import save_recording as save_recording
 from .io.save import save_track as save_track
 from .io.track_file import load_track as load_track
+from .live.tracker import Tracker as Tracker
 from .paper.hybrid import track_hybrid as track_hybrid
 from .paper.pairs import locate_pairs as locate_pairs
 from .paper.training.examples import Examples as Examples

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from mptjax._core.backend import on_cpu
 
 Options = Callable[[], dict[str, Any] | None]
+ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def for_solvers() -> dict[str, Any] | None:
@@ -27,9 +29,25 @@ def for_recursions() -> dict[str, Any] | None:
     """At higher levels the CPU compiler unrolls a loop over 32 lanes and then leaves it scalar, at half the speed."""
     if (options := for_solvers()) is None or jax.__version_info__ < (0, 11):
         return options
-    # Each core has a block of its own, so none of the work is handed to XLA's threads.
-    one_core = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
-    return options | one_core | {"xla_backend_optimization_level": 1}
+    return options | ON_ONE_CORE | {"xla_backend_optimization_level": 1}  # each core has a block of its own
+
+
+def for_one_frame() -> dict[str, Any] | None:
+    """Arrays so small that handing any of the work to a library or another thread costs more than doing it."""
+    if (options := for_solvers()) is None or jax.__version_info__ < (0, 11):
+        return options
+    return ON_ONE_CORE
+
+
+def in_one_piece(function: Callable[[Any], Any], argument: Any) -> Any:
+    """`function(argument)`, which XLA's CPU compiler is asked to emit as one routine, as it does a small loop.
+
+    Otherwise each of its steps is a task of its own, and waking threads for them takes five times as long as they do.
+    It may hold no matrix product and no library call.
+    """
+    if not on_cpu():
+        return function(argument)
+    return set_xla_metadata(jax.jit(function)(argument), xla_cpu_small_call="true", inlineable="false")
 
 
 def for_networks() -> None:

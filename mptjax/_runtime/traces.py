@@ -36,17 +36,27 @@ def kernel_result(kind: Result) -> Result:
 
 def run(kernel: Kernel, *arguments: Any, **static: Any) -> Any:
     """`kernel(*arguments, **static)`, from the host. It is compiled when first called with arguments of this kind."""
+    return _called(kernel, arguments, static)[0]
+
+
+def loaded(kernel: Kernel, *arrays: Any, **static: Any) -> Callable[..., Any]:
+    """The compiled kernel for `arrays` like these, for calls of microseconds that cannot afford to look it up."""
+    return _called(kernel, arrays, static)[1]
+
+
+def _called(kernel: Kernel, arguments: tuple[Any, ...], static: dict[str, Any]) -> tuple[Any, Callable[..., Any]]:
     leaves, structure = jax.tree.flatten(arguments)
     kinds: Any = tuple([(leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else type(leaf) for leaf in leaves])
     settings = (on_cpu(), *map(setting, SETTINGS))
-    loaded = _loaded(kernel, tuple(static.items()), structure, kinds, settings, default_device())
-    if loaded.function is None:
-        with remarking("compiling, for the first call only"), loaded.lock, caching() as folder:
-            if loaded.function is None:
-                function = _function(kernel, static, structure, list(map(jax.typeof, leaves)), settings, folder)
-                results, loaded.function = function(*leaves), function
-                return results
-    return loaded.function(*leaves)
+    known = _loaded(kernel, tuple(static.items()), structure, kinds, settings, default_device())
+    if known.function is None:
+        with remarking("compiling, for the first call only"), known.lock, caching() as folder:
+            if known.function is None:
+                flat = _traced(kernel, static, structure, list(map(jax.typeof, leaves)), settings, folder)
+                function = jax.jit(flat, compiler_options=kernel.options())
+                results, known.function = function(*leaves), function
+                return results, function
+    return known.function(*leaves), known.function
 
 
 def rehearse(task: Callable[[], Any], *key: Any) -> None:
@@ -72,14 +82,14 @@ def _loaded(*key: Any) -> _Loaded:
     return _Loaded()
 
 
-def _function(
+def _traced(
     kernel: Kernel, static: dict[str, Any], structure: Any, types: list[Any], settings: Any, folder: Path | None
 ) -> Callable[..., Any]:
     """`kernel` of flat arguments, from the file that holds its trace. A missing or damaged file is made anew."""
     name = (kernel.function.__module__, kernel.function.__qualname__)
     flat = _named(kernel, lambda *leaves: kernel.function(*structure.unflatten(leaves), **static))
     if folder is None or "<locals>" in name[1] or not _is_ours((structure, *static.values())):
-        return jax.jit(flat, compiler_options=kernel.options())
+        return flat
     identity = (name, static, str(structure), types, settings, _environment())
     path = folder / f"mptjax-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
     try:
@@ -93,12 +103,12 @@ def _function(
         try:
             content = exported.serialize()
         except ValueError:  # its result is no `kernel_result`
-            return jax.jit(flat, compiler_options=kernel.options())
+            return flat
         content = bytearray(hashlib.sha256(content).digest()) + content
         with contextlib.suppress(OSError):  # a half-written file fails its digest
             path.write_bytes(content)
     call = jax.export.deserialize(content[32:]).call
-    return jax.jit(_named(kernel, lambda *leaves: call(*leaves)), compiler_options=kernel.options())
+    return _named(kernel, lambda *leaves: call(*leaves))
 
 
 def _named(kernel: Kernel, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -45,11 +45,15 @@ class When(NamedTuple):
         return cls(index, index / max(frames - 1, 1), seconds)
 
 
-def checked_times(times: Any, shape: tuple[int, ...]) -> Numeric:
-    """`times` as seconds that broadcast to frames of this `shape`."""
+def as_seconds(times: Any) -> Numeric:
     if not is_traced(times) and (times := np.asarray(times)).dtype.kind in "Mm":
         times = (times - np.zeros((), times.dtype)) / np.timedelta64(1, "s")
-    array = as_floats(times, "times")
+    return as_floats(times, "times")
+
+
+def checked_times(times: Any, shape: tuple[int, ...]) -> Numeric:
+    """`times` as seconds that broadcast to frames of this `shape`."""
+    array = as_seconds(times)
     if not shape or array.shape not in (shape[-1:], shape):
         raise InputError(
             f"times must have shape (frames,) or (..., frames) to match readings of {shape} frames, got {array.shape}"

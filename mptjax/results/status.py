@@ -20,6 +20,7 @@ class Status(enum.IntFlag):
     BAD_TIME = 64
     REPEATED = 128
     ABSENT = 256
+    LEARNING = 512
 
 
 STATUS_NAMES = ["|".join(str(flag.name) for flag in Status(bits)) or "ok" for bits in range(1 << len(Status))]

@@ -1,6 +1,7 @@
 """Least squares on the field equations, for the pose of each frame."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -136,13 +137,21 @@ def advance(model: Model, pose: Poses, step: Poses) -> Poses:
 
 
 def descend(
-    model: Model, frames: Frames, pose: Poses, iterations: Any, hold: Any = True, last_gain: Any = None
+    model: Model,
+    frames: Frames,
+    pose: Poses,
+    iterations: Any,
+    hold: Any = True,
+    last_gain: Any = None,
+    equations: Callable[[Poses], Normal] | None = None,
 ) -> tuple[Poses, Normal]:
     """Levenberg-Marquardt from `pose`. Returns the best pose and its normal equations.
 
     Unless the `last_gain` is given, it goes further than the quick attempt does, as if no last step followed.
+    `equations` may replace the frames' own.
     """
     last_gain = LAST_GAIN[pose.dtype.name] / 100 if last_gain is None else last_gain
+    equations = equations or (lambda pose: normal_equations(model, frames, pose, hold))
     size, lanes = pose.shape
 
     def propose(best: Array, normal: Array, damping: Array, count: Array) -> tuple[Array, Array]:
@@ -151,9 +160,7 @@ def descend(
         settled = ~(total(step * normal[:-1, -1]) > last_gain)
         return with_strength(frames, advance(model, best, step), hold), settled
 
-    problem = Problem(
-        lambda pose, count: normal_equations(model, frames, pose, hold), propose, lambda a, b: a[-1, -1] <= b[-1, -1]
-    )
+    problem = Problem(lambda pose, count: equations(pose), propose, lambda a, b: a[-1, -1] <= b[-1, -1])
     blank = jnp.zeros((size + 1, size + 1, lanes), pose.dtype)
     start = Minimum(with_strength(frames, pose, hold), blank, jnp.ones(lanes, bool))
     return minimise(problem, start, iterations, Damping(FIRST_DAMPING, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]

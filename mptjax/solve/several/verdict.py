@@ -42,6 +42,14 @@ def significance(moment: Float[Numeric, "3 ..."], covariance: Float[Numeric, "po
 def judged(model: Model, frames: Frames, observed: Observed, solution: Solution, step: bool = False) -> Rows:
     """The rows of a joint `solution`. With `step`, they are those after its step, however long that is."""
     frames, each = each_alone(model, frames, solution)
+    flags, crowded = flags_of(model, frames, observed, each, step)
+    if step:
+        each = each._replace(pose=each.pose + each.step, chi_square=jnp.maximum(each.remaining, 0))
+    return report_together(model, frames, each, flags)._replace(rivalled=crowded.reshape(model.magnets, -1).any(0))
+
+
+def flags_of(model: Model, frames: Frames, observed: Observed, each: Solution, step: bool) -> tuple[Array, Array]:
+    """The flags of the lanes of `each_alone`, and which are too close to another magnet."""
     magnets, there = model.magnets, is_present(each.pose)
     # Each has converged if its own part of the step is small, whatever a close pair elsewhere still has to gain.
     gain = jnp.minimum(each.gain, 3 * dot(each.step[:3], each.step[:3]) / position_variance(each.covariance))
@@ -59,10 +67,7 @@ def judged(model: Model, frames: Frames, observed: Observed, solution: Solution,
     close &= ~np.eye(magnets, dtype=bool)[..., None] & (power[:, None] > SLIGHT**2 * power)
     crowded = total(close, jnp.logical_or).ravel() & sharp & (flags & Status.POOR_FIT.value == 0)
     flags = jnp.where(there, flags | flag(crowded | ~sharp, Status.AMBIGUOUS), int(Status.ABSENT))
-    flags = jnp.where(frames.used < model.alone.unknowns, int(Status.TOO_FEW_CHANNELS), flags)
-    if step:
-        each = each._replace(pose=each.pose + each.step, chi_square=jnp.maximum(each.remaining, 0))
-    return report_together(model, frames, each, flags)._replace(rivalled=crowded.reshape(magnets, -1).any(0))
+    return jnp.where(frames.used < model.alone.unknowns, int(Status.TOO_FEW_CHANNELS), flags), crowded
 
 
 def report_together(model: Model, frames: Frames, each: Solution, flags: Numeric) -> Rows:
