@@ -1,6 +1,8 @@
 """What `benchmarks.everything` times: a case for every public function and command, each with its baseline."""
 
 import functools
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -217,6 +219,22 @@ def _gradient(d):
     return functools.partial(jax.jit(jax.grad(lambda y: mpt.track(d.rig, y, d.t).position.sum())), d.y)
 
 
+def _two(d):
+    """The track, and that of a second magnet which makes the same moves backwards."""
+    x, m = (np.stack([a, a[::-1]]) for a in (d.x, d.m))
+    return mpt.Track(x, m, None, None, None, np.zeros(x.shape[:2], int), d.t, None, None, magnets=2)
+
+
+def _several(d):
+    readings = d.y + np.asarray(d.rig.measure(d.x[::-1], d.m[::-1]))
+    return functools.partial(mpt.track, d.rig, readings, d.t, magnets=2)
+
+
+def _live(d):
+    line = f"{sys.executable} -m mptjax live --rig {d.file('rig.toml')} < {d.file('run.csv')}"
+    return functools.partial(subprocess.run, line, shell=True, check=True, capture_output=True)
+
+
 _ROD = mpt.CylinderMagnet(0.003, 0.006)
 _TRAINING = mpt.Schedule(trajectories=100, epochs=10)
 _TRACK = "track run.parquet --rig rig.toml -o out.parquet"
@@ -232,6 +250,14 @@ _ALL = [
         )
     },
     {"track, a shape and hum": Case(_spoilt, KALMAN, "frames")},
+    {"track, two magnets": Case(_several, KALMAN._replace(peer=False), "frames", lambda sensors: 100_000)},
+    {
+        "Tracker": Case(
+            lambda d: lambda: mpt.Tracker(d.rig).update(d.y, d.t), SCIPY, "sensors frames", lambda s: 100_000
+        )
+    },
+    {"mptjax live": Case(_live, START, "frames", lambda sensors: 100_000)},
+    *(_function(f"flow.{name}", lambda d: (_two(d),), SORT, "frames") for name in ("pair_distance", "pair_dispersion")),
     {"grad of track": Case(_gradient, KALMAN._replace(peer=False), "frames", lambda sensors: 50_000)},
     _function("locate_pairs", _readings, SCIPY, most=_pairs),
     _function("track_hybrid", _timed, KALMAN, most=lambda sensors: min(_pairs(sensors), 250_000)),

@@ -12,7 +12,7 @@ matplotlib.use("agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
 # Every call in the numerical layers has its types and shapes checked.
-CHECKED = "_core sources rig uncertainty solve conditions smooth sparse paper"
+CHECKED = "_core sources rig uncertainty solve conditions smooth sparse live paper"
 jaxtyping.install_import_hook([f"mptjax.{name}" for name in CHECKED.split()], "beartype.beartype")
 
 

@@ -73,6 +73,20 @@ def waved(seed, seconds=4.0, rate=250, speed=1):
     return np.arange(0, seconds, 1 / rate), pose
 
 
+def several_waved(seeds, seconds=2.0, rate=500):
+    """Times, and the poses (magnets, frames, 3) of waved magnets, each in a slab of the cube that is its own."""
+    times = np.arange(0, seconds, 1 / rate)
+    position, moment = np.stack([waved(seed)[1](times) for seed in seeds], 1)
+    position[..., 2] = np.linspace(0.03, 0.07, len(seeds))[:, None] + (position[..., 2] - 0.05) / 3
+    return times, position, moment
+
+
+def readings_of_all(rig, position, moment, seed):
+    """`readings_of` several magnets, (magnets, frames, 3)."""
+    others = zip(position[1:], moment[1:], strict=True)
+    return readings_of(rig, position[0], moment[0], seed) + sum(readings_of(rig, *pose) for pose in others)
+
+
 def readings_in_turn(rig, pose, times, delay):
     """Noisy readings of three-axis sensors, each read its `delay` after the `times`."""
     return np.hstack([readings_of(rig, *pose(times + d), seed=s)[:, 3 * s : 3 * s + 3] for s, d in enumerate(delay)])

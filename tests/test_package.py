@@ -22,6 +22,7 @@ LAYERS = [
     "conditions design flow",
     "smooth",
     "sparse io",
+    "live",
     "pipelines",
     "paper calibration",
     "denoise",

@@ -2,6 +2,9 @@
 
 import argparse
 import math
+import os
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +13,12 @@ from mptjax.cli.options import add_magnets, add_rig_and_output, counted_rig, see
 
 MAX_READINGS = 500_000_000
 DEFAULT_STRENGTH = 0.05
+PAUSE, AT_ONCE = 0.005, 10_000
+"""The least seconds between two printings, and the most frames in one."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_rig_and_output(parser, "RECORDING", "a .csv, .tsv, .parquet, .npz or .h5 file")
+    add_rig_and_output(parser, "RECORDING", "a .csv, .tsv, .parquet, .npz or .h5 file; - prints CSV at the real rate")
     parser.add_argument("--frames", required=True, type=int, metavar="N")
     parser.add_argument("--seed", type=seed, default=0, metavar="S")
     parser.add_argument("--rate", type=float, default=1000.0, metavar="HZ", help="frames a second (1000)")
@@ -51,6 +56,24 @@ def _stray_fields(options: argparse.Namespace, channels: int) -> list[Any]:
     return fields
 
 
+def _print_in_real_time(rig: Any, times: Any, readings: Any) -> None:
+    import numpy as np
+
+    from mptjax.io.save import recording_columns
+    from mptjax.io.writer import text_writer
+
+    write, readings, start, done = text_writer(sys.stdout.buffer), np.asarray(readings), time.monotonic(), 0
+    try:
+        while done < len(times):
+            time.sleep(max(start + times[done] - time.monotonic(), PAUSE))
+            due = slice(
+                done, done := min(int(np.searchsorted(times, time.monotonic() - start, "right")), done + AT_ONCE)
+            )
+            write(recording_columns(Path("-"), rig, times[due], readings[due]))
+    except BrokenPipeError:  # the reader has had enough; Python's last flush must not complain of that
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def run(options: argparse.Namespace) -> None:
     import mptjax as mpt
     from mptjax.io.replacing import check_replaceable
@@ -58,10 +81,14 @@ def run(options: argparse.Namespace) -> None:
     from mptjax.io.writer import check_format
 
     rig = counted_rig(options)
-    outputs = [Path(options.output), *([options.truth] if options.truth else [])]
-    if len({output.resolve() for output in outputs}) < len(outputs):
+    named = (
+        (None if options.output == "-" else options.output, "simulated recording"),
+        (options.truth, "simulated truth"),
+    )
+    outputs = {kind: Path(path) for path, kind in named if path}
+    if len({output.resolve() for output in outputs.values()}) < len(outputs):
         raise InputError(f"{options.truth}: the recording and the truth need a file each")
-    for output, kind in zip(outputs, ("simulated recording", "simulated truth"), strict=False):
+    for kind, output in outputs.items():
         check_format(output)
         check_replaceable(output, kind, options.force, [options.rig])
     if not 1 <= options.frames <= MAX_READINGS // rig.channels:
@@ -74,11 +101,13 @@ def run(options: argparse.Namespace) -> None:
     settings = {"seed": options.seed, "rate": options.rate, "stray": _stray_fields(options, rig.channels)}
     with about(options.rig):
         found = mpt.simulate(rig, options.frames, strength=strengths if strengths[1:] else strengths[0], **settings)
-    mpt.save_recording(options.output, rig, found.times, found.readings)
     if options.truth:
         motion = {name: getattr(found, name) for name in ("position", "moment", "velocity", "angular_velocity")}
         save_poses(options.truth, found.times, **motion)
+    if options.output == "-":
+        return _print_in_real_time(rig, found.times, found.readings)
+    mpt.save_recording(options.output, rig, found.times, found.readings)
     noise = "" if rig.noise else ", without noise, as the rig gives none"
     size = f"{', '.join(f'{strength:.4g}' for strength in strengths)} A·m²"
     what = f"{rig.magnets} magnets of {size}" if (rig.magnets or 1) > 1 else f"a {size} magnet"
-    print(f"Wrote {' and '.join(map(str, outputs))}: {options.frames:,} frames of {what}{noise}")
+    print(f"Wrote {' and '.join(map(str, outputs.values()))}: {options.frames:,} frames of {what}{noise}")

@@ -55,6 +55,8 @@ CROWDED = 0.1
 """With a second source and this share of the reading left over, a fit may be of either magnet or of neither."""
 UNRIVALLED = 0.5
 """The share of its gain that a term must keep beside errors of the sensors' gains."""
+AS_GOOD = 0.8
+"""A simple term stands anyway if it explains this share of what those do."""
 MATERIAL = 0.1
 """A term that a slow error can mimic must explain this share of the slow error that it leaves."""
 
@@ -208,7 +210,10 @@ class _Case:
             rest = before.less(step.effect)
             if not (rest.is_slow or self.survey.model_error[0]):
                 return True
-            again = term.refitted(rest.less(gain_errors(before)))[1]
+            gains = gain_errors(before)
+            if term.is_simple and step.gain > AS_GOOD * np.sum(before.residual**2 - before.less(gains).residual ** 2):
+                return True
+            again = term.refitted(rest.less(gains))[1]
             return bool(again.evidence > 1 and again.gain > UNRIVALLED * step.gain)
 
         steps = []

@@ -1,5 +1,7 @@
 """The magnet's shape, as the cylinder whose multipoles explain the residuals best."""
 
+from typing import ClassVar
+
 import jax
 import numpy as np
 import scipy
@@ -32,6 +34,7 @@ class Shape(Term):
     """The `size` (m) of a cylinder: its diameter, then its height."""
 
     size: np.ndarray
+    is_simple: ClassVar[bool] = True
 
     @classmethod
     def proposals(cls, scene: Scene, fitted: list[Term]) -> list[Term]:

@@ -14,6 +14,8 @@ class Term(eqx.Module):
 
     mimicked: ClassVar[bool] = True
     """Whether a slow error of the model can pass for a little of it."""
+    is_simple: ClassVar[bool] = False
+    """Whether it has so few unknowns that it could not by chance explain what errors of all the gains do."""
     needs_one_strength: ClassVar[bool] = False
     """Whether it is fitted with all frames held to one strength, where they make a path."""
 

@@ -62,11 +62,11 @@ def _named_columns(table: Table, rig: Rig) -> list[int] | LongForm:
 class RecordingReader:
     """An open recording. Its columns are matched at once, and its frames read a part at a time."""
 
-    def __init__(self, path: PathLike, rig: Rig, rate: float | None = None, dtype: Any = np.float64) -> None:
+    def __init__(self, path: PathLike | Table, rig: Rig, rate: float | None = None, dtype: Any = np.float64) -> None:
         check_rig(rig)
         if rate is not None:
             check_rate(rate)
-        self.table = table = open_recording(path, rig)
+        self.table = table = path if isinstance(path, Table) else open_recording(path, rig)
         if "rig" in table.metadata and is_unnamed(table, rig):  # mptjax wrote it, in its own layout and in SI
             rig = rig.replace(conventions=FileConventions())
         self.rig, self.rate, self.dtype, self.long_form = rig, rate, dtype, None

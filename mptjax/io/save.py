@@ -64,12 +64,12 @@ def save_recording(path: PathLike, rig: Rig, times: Any, readings: Any) -> None:
         )
     columns = {"times": times, "readings": readings}
     if check_format(path) not in (".npz", ".h5", ".hdf5"):
-        columns = _as_table(Path(path), rig, times, readings)
+        columns = recording_columns(Path(path), rig, times, readings)
     with table_writer(path, lambda: {"rig": rig_text(rig)}) as write:
         write(columns)
 
 
-def _as_table(path: Path, rig: Rig, times: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
+def recording_columns(path: Path, rig: Rig, times: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
     """The columns under the names, and in the places, where the rig looks for them."""
     style, wanted = rig.conventions, np.array(rig.channel_names, object)
     for sensor, given in style.columns:

@@ -5,7 +5,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,33 +42,39 @@ def _with_status_text(columns: Columns, kind: str) -> Columns:
     return columns | {"status": names[columns["status"]]}
 
 
+def text_writer(file: IO[bytes], separator: str = ",") -> Write:
+    """A function that appends columns to the `file`, where they are at once."""
+    import pyarrow.csv
+
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+    header = io.StringIO()
+
+    def as_text(table: pa.Table) -> pa.Buffer:
+        pyarrow.csv.write_csv(table, text := pa.BufferOutputStream(), options)
+        return text.getvalue()
+
+    def write(columns: Columns) -> None:
+        if not header.tell():
+            # A spreadsheet would run a name that begins like a formula.
+            names = ["'" + name if name.startswith(tuple("=+-@\t\r")) else name for name in columns]
+            csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
+            file.write(header.getvalue().encode())
+        table = _arrow(columns)
+        rows = max(1, TEXT_VALUES // table.num_columns)
+        pieces = [table.slice(start, rows) for start in range(0, len(table), rows)]
+        for start in range(0, len(pieces), 4 * cores()):
+            some = pieces[start : start + 4 * cores()]
+            file.writelines(in_parallel(as_text, some) if some[1:] else map(as_text, some))
+        file.flush()
+
+    return write
+
+
 def _text(separator: str) -> Writer:
     @contextlib.contextmanager
     def writer(path: Path, metadata: Metadata) -> Iterator[Write]:
-        import pyarrow.csv
-
-        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
-
-        def as_text(table: pa.Table) -> pa.Buffer:
-            pyarrow.csv.write_csv(table, text := pa.BufferOutputStream(), options)
-            return text.getvalue()
-
         with path.open("wb") as file:
-
-            def write(columns: Columns) -> None:
-                if not file.tell():
-                    header = io.StringIO()
-                    # A spreadsheet would run a name that begins like a formula.
-                    names = ["'" + name if name.startswith(tuple("=+-@\t\r")) else name for name in columns]
-                    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
-                    file.write(header.getvalue().encode())
-                table = _arrow(columns)
-                rows = max(1, TEXT_VALUES // table.num_columns)
-                pieces = [table.slice(start, rows) for start in range(0, len(table), rows)]
-                for start in range(0, len(pieces), 4 * cores()):
-                    file.writelines(in_parallel(as_text, pieces[start : start + 4 * cores()]))
-
-            yield write
+            yield text_writer(file, separator)
 
     return writer
 
@@ -156,6 +162,14 @@ def check_format(path: PathLike) -> str:
 def is_binary(path: PathLike) -> bool:
     """Whether a table of this name has room for metadata."""
     return check_format(path) not in (".csv", ".tsv")
+
+
+def growing_writer(path: PathLike, metadata: Metadata) -> contextlib.AbstractContextManager[Write]:
+    """`table_writer`, except that text is there as it is written, and so outlasts a kill."""
+    if is_binary(path):
+        return table_writer(path, metadata)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return WRITERS[check_format(path)](Path(path), metadata)
 
 
 @contextlib.contextmanager

@@ -9,8 +9,11 @@ from jaxtyping import Array
 from mptjax._core.arrays import TINY, Numeric
 from mptjax._core.lanes import total
 from mptjax.conditions.sampling import GUESS
+from mptjax.conditions.survey import LOST
+from mptjax.conditions.suspicion import USUAL
 from mptjax.live.sighting import Sighting
 from mptjax.rig.instrument import MICROTESLA
+from mptjax.smooth.outcome import MOST_BEND
 from mptjax.solve.model import Model
 
 SPIKE = 25.0
@@ -21,8 +24,10 @@ STIFFEST = 200.0
 """The most readings that the relative noise may rest on where it dominates, so that it can still follow."""
 RECENT = 8.0
 """The frames in which an error of the model shows while the magnet passes a sensor."""
-SHOWN, MARGIN, PASSING_MARGIN = 2.5, 4.0, 8.0
+SHOWN, MARGIN, PASSING_MARGIN = 2.5, 2.5, 4.0
 """How many standard errors a shared part must exceed, and the factors on it: the pose absorbs more than it leaves."""
+UNEXPLAINED = 0.15
+"""The share of the reading that an error of the model may leave over."""
 UNSEEN = 1e-3
 """The relative error that sensors and the model may have, for all that is known at the start."""
 
@@ -31,21 +36,23 @@ class Errors(NamedTuple):
     """The variances `absolute` (µT²) and `relative`, and the `evidence` for the latter, after so many `frames`.
 
     `shared` is the correlation of each `residual` with the next frame's, and `passing` the recent sum of their
-    products, weighted as a relative error would show, with its variance. `misfit` is each channel's mean square.
+    products, weighted as a relative error would show, with its variance. `misfit` is each channel's mean square,
+    and `leftover` the mean share of the reading that the fits leave.
     """
 
-    frames: Numeric
-    absolute: Numeric
-    relative: Numeric
-    evidence: Numeric
-    shared: Numeric
-    passing: Numeric
-    residual: Numeric
-    misfit: Numeric
+    frames: Array
+    absolute: Array
+    relative: Array
+    evidence: Array
+    shared: Array
+    passing: Array
+    residual: Array
+    misfit: Array
+    leftover: Array
 
     @classmethod
     def blank(cls, model: Model) -> "Errors":
-        return cls(*np.zeros(5), np.zeros(2), *np.zeros((2, model.offset.size)))
+        return cls._make(map(np.zeros, [()] * 5 + [(2,)] + [(model.offset.size,)] * 2 + [()]))
 
 
 def trust(model: Model, stated: Numeric, errors: Errors, readings: Array) -> Array:
@@ -77,7 +84,7 @@ def learnt(errors: Errors, sighting: Sighting, used: Array, fading: Array) -> Er
     ready = frames > 2 * SETTLING
     evidence = (1 - gain) * errors.evidence + ready * jnp.sum((own * kept) ** 2)
     evidence = jnp.minimum(evidence, STIFFEST / (relative**2 + TINY))
-    relative = jnp.maximum(relative + ready * jnp.sum(own * (squares - kept)) / (evidence + 1), 0)
+    relative = jnp.clip(relative + ready * jnp.sum(own * (squares - kept)) / (evidence + 1), 0, LOST**2)
 
     residual = jnp.sign(residual) * jnp.sqrt(squares)
     products = residual * errors.residual * ready
@@ -85,7 +92,20 @@ def learnt(errors: Errors, sighting: Sighting, used: Array, fading: Array) -> Er
     passing = jnp.stack([jnp.sum(around * products), jnp.sum((around * kept) ** 2)])
     passing += (1 - 1 / RECENT) * errors.passing
     misfit = errors.misfit + gain * (squares - errors.misfit)
-    return Errors(frames, absolute, relative, evidence, shared, passing, residual * (frames > SETTLING), misfit)
+    leftover = errors.leftover + gain * (_leftover(sighting) - errors.leftover)
+    return Errors(
+        frames, absolute, relative, evidence, shared, passing, residual * (frames > SETTLING), misfit, leftover
+    )
+
+
+def _leftover(sighting: Sighting) -> Array:
+    power = jnp.sum((sighting.frames.values * sighting.frames.weights) ** 2)
+    return jnp.sqrt(jnp.minimum(sighting.solution.remaining[0] / (power + TINY), 1))
+
+
+def is_unexplained(errors: Errors, sighting: Sighting) -> Array:
+    """Whether the residuals are no noise, and so large that the fit may be of something else than these magnets."""
+    return (errors.shared > 0.5) & (jnp.maximum(errors.leftover, _leftover(sighting)) > UNEXPLAINED)
 
 
 def slow_variances(errors: Errors, sighting: Sighting) -> Array:
@@ -97,4 +117,7 @@ def slow_variances(errors: Errors, sighting: Sighting) -> Array:
     steady = (errors.shared - chance).clip(0)
     unseen = 1 / jnp.sqrt(errors.evidence + UNSEEN**-4)
     relative = jnp.maximum(errors.relative - SHOWN * unseen, 0) * (steady > 0)
-    return MARGIN * steady + (PASSING_MARGIN * passing + MARGIN * relative + unseen) * around
+    # No residual shows how far from linear the sensor beside the magnet is, so a usual bend is allowed for.
+    squared_millitesla = around * (sighting.frames.scale / (1e3 * sighting.frames.weights.ravel() + TINY**0.5)) ** 2
+    bend = (jnp.minimum(USUAL * squared_millitesla, MOST_BEND) / 2) ** 2
+    return MARGIN * steady + (PASSING_MARGIN * passing + MARGIN * relative + unseen + bend) * around

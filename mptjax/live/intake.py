@@ -34,7 +34,7 @@ class Intake(NamedTuple):
 
     @classmethod
     def blank(cls, channels: int) -> "Intake":
-        return cls(*np.zeros(3), *np.zeros((2, channels)), np.float64(0.1))
+        return cls._make([*np.zeros(3), *np.zeros((2, channels)), np.float64(0.1)])
 
     @property
     def stuck(self) -> Numeric:

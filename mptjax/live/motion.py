@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mptjax._core.arrays import Numeric, dot, normalised
+from mptjax._core.arrays import dot, normalised
 from mptjax._core.lanes import diagonal, identity, outer, product, sweep_with_determinant, total
 from mptjax.sources.source import Source
 
@@ -30,22 +30,17 @@ STRANGE, STALE = 40.0, 10.0
 class Motion(NamedTuple):
     """Each mode's `mean`, `covariance` and `weight`; the mean squared speeds, or `pace`; the last sighting's `age`."""
 
-    mean: Numeric
-    covariance: Numeric
-    weight: Numeric
-    pace: Numeric
-    age: Numeric
+    mean: Array
+    covariance: Array
+    weight: Array
+    pace: Array
+    age: Array
 
     @classmethod
     def blank(cls, magnets: int) -> "Motion":
         lanes, size = (len(SWITCHES), magnets), 2 * POSE
-        return cls(
-            np.zeros((size, *lanes)),
-            np.zeros((size, size, *lanes)),
-            np.ones(lanes),
-            np.zeros((2, magnets)),
-            np.full(magnets, STALE),
-        )
+        shapes = ((size, *lanes), (size, size, *lanes))
+        return cls._make([*map(np.zeros, shapes), np.ones(lanes), np.zeros((2, magnets)), np.full(magnets, STALE)])
 
 
 def _rows(groups: Array) -> Array:
@@ -74,7 +69,7 @@ def mixed(motion: Motion) -> tuple[Array, Array]:
 
 def followed(motion: Motion, span: Array, pose: Array, noise: Float[Array, "pose pose magnets"], seen: Array) -> Motion:
     """`motion` after this `span`, and a sighting of each magnet that is `seen`, at `pose` with this `noise`."""
-    joint = SWITCHES[..., None] * motion.weight[:, None]
+    joint = motion.weight[:, None] * SWITCHES[..., None]
     weight = total(joint)
     shares = joint / weight
     mean = jnp.sum(motion.mean[:, :, None] * shares, 1)
@@ -82,7 +77,7 @@ def followed(motion: Motion, span: Array, pose: Array, noise: Float[Array, "pose
     covariance = jnp.sum(spread * shares, 2)
 
     blur = diagonal(noise).reshape(2, 3, -1).mean(1)
-    kicks = identity(POSE, covariance) * _rows(KICKS[..., None] * (motion.pace + 1e-2 * blur)[:, None] * span)
+    kicks = identity(POSE, covariance) * _rows((motion.pace + 1e-2 * blur)[:, None] * KICKS[..., None] * span)
     xx, vx, vv = covariance[:POSE, :POSE], covariance[POSE:, :POSE], covariance[POSE:, POSE:] + kicks
     xx, vx, mean = xx + span * (vx + vx.swapaxes(0, 1) + span * vv), vx + span * vv, _moved(mean, span)
 
@@ -107,7 +102,9 @@ def followed(motion: Motion, span: Array, pose: Array, noise: Float[Array, "pose
     zero = 0 * doubt
     fresh = jnp.concatenate([jnp.concatenate([noise, zero]), jnp.concatenate([zero, doubt])], 1)
     begun = updated._replace(
-        mean=jnp.concatenate([pose, velocity])[:, None], covariance=fresh, weight=1 / len(SWITCHES)
+        mean=jnp.concatenate([pose, velocity])[:, None],
+        covariance=fresh,
+        weight=jnp.full_like(weight, 1 / len(SWITCHES)),
     )
     now = Motion(*(jnp.where(stale | again, a, b) for a, b in zip(begun, updated, strict=True)))
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -100,7 +101,8 @@ def sighted(model: Model, seen: Observed, beliefs: Beliefs, pose: Poses) -> Sigh
     own = own_blocks(solution.covariance, model.magnets)
     variance = quadratic(own[3:, 3:], normalised(each[3:])) + TINY
     news = jnp.maximum(1 / variance - weight**2, 0) * (weight**2 * variance + (weight == 0)) / frames.scale**2
-    change = jnp.sqrt(dot(each[3:], each[3:])) * frames.scale - beliefs.strength
+    # To first order, as the step was. Its turn would lengthen the moment, and the firm weight multiply that bias.
+    change = dot(each[3:], normalised(each_magnet(pose)[3:])) * frames.scale - beliefs.strength
     firmness = beliefs.firmness + news
     change *= jnp.where(weight > 0, weight**2 / frames.scale**2 / (firmness + TINY), 1)
     information = -sweep(covariance[:3, :3, None], 3)[..., 0]
@@ -127,9 +129,9 @@ def afresh(model: Model, blank: Beliefs, readings: Array) -> Beliefs:
     return blank._replace(background=jnp.where(blank.information[0, 0] < 1, jnp.nan_to_num(guess), 0))
 
 
-def searched(model: Model, seen: Observed, last: Poses) -> tuple[Poses, Array]:
+def searched(model: Model, seen: Observed, last: Numeric) -> tuple[Poses, Array]:
     """The frame's pose with no guess, with the magnets in the order of the `last`, and whether it has a rival."""
-    fits = fit_recordings(model, Observed(*(a[None] for a in seen.leniently()[:3])), 8, thorough=model.magnets == 1)
+    fits = fit_recordings(model, jax.tree.map(lambda a: a[None], seen.leniently()), 8, thorough=model.magnets == 1)
     frames = prepare(model, seen)
     found = each_magnet(in_frame(from_si(model, frames, fits.position[0], fits.moment[0]), 1 / frames.scale))
     last = each_magnet(last)

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from mptjax._core.arrays import TINY, Numeric, as_precision, cross, dot, namespace, normalised
-from mptjax._core.lanes import diagonal, outer, own_blocks
+from mptjax._core.lanes import diagonal, outer, own_blocks, position_variance
 from mptjax._core.statistics import chi_square_quantile
 from mptjax.live import errors as noise
 from mptjax.live.errors import Errors
@@ -19,8 +19,9 @@ from mptjax.live.sighting import Beliefs, Sighting, afresh, descended, in_frame,
 from mptjax.results import Status, flag
 from mptjax.rig.instrument import ANYWHERE, MICROTESLA, each_magnet, is_present
 from mptjax.solve.model import Model
-from mptjax.solve.several.verdict import each_alone, flags_of
-from mptjax.solve.verdict import POOR, RIVAL
+from mptjax.solve.several.verdict import each_alone, flags_of, significance
+from mptjax.solve.start import FARTHEST
+from mptjax.solve.verdict import POOR, RIVAL, WIDE
 
 LEARNING = (0.9, 16, 300)
 """Frames are flagged for the first so many seconds, but for no fewer and no more than these numbers of them."""
@@ -33,8 +34,6 @@ PATIENCE = (16, 256)
 """The most frames from one search to the next, while a magnet is lost or new, and while all is well."""
 DECISIVE = 4.0
 """All that was learnt is dropped if a fresh start explains a poor frame this many times better."""
-UNEXPLAINED = 0.15
-"""The share of the reading that an error of the model may leave over."""
 
 
 class Setup(NamedTuple):
@@ -46,10 +45,14 @@ class Setup(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The frames `waited` since the last search, how many have `failed`, and whether the pose is `rivalled`."""
+    """The frames `waited` since the last search, and how many in a row have `failed` to mend a poor fit.
+
+    Routine searches take a `turn` each to start from nothing. The last found the pose `rivalled`, or not.
+    """
 
     waited: Numeric
     failed: Numeric
+    turn: Numeric
     rivalled: Numeric
 
 
@@ -69,7 +72,7 @@ class State(NamedTuple):
         model = setup.model
         pose = np.repeat([[ANYWHERE], [0.0]], 3 * model.magnets, 0)
         parts = (Intake.blank(model.channels), setup.blank, Errors.blank(model), Motion.blank(model.magnets))
-        return as_precision(cls(*parts, Search(*np.zeros(3)), pose, np.zeros(())), model.dtype, namespace(setup))
+        return as_precision(cls(*parts, Search(*np.zeros(4)), pose, np.zeros(())), model.dtype, namespace(setup))
 
 
 class Latest(NamedTuple):
@@ -118,8 +121,8 @@ def step(
     slow = sighting.gain * jnp.sqrt(noise.slow_variances(state.errors, sighting))
     slow = own_blocks(inner(slow, slow)[..., None], model.magnets) * outer(units)
 
-    power = jnp.sum((sighting.frames.values * sighting.frames.weights) ** 2)
-    flags |= flag((state.errors.shared > 0.5) & (each.remaining > UNEXPLAINED**2 * power), Status.POOR_FIT)
+    slow += own * model.is_sparse  # such fits are far from linear, and their bias does not average away
+    flags |= flag(noise.is_unexplained(state.errors, sighting), Status.POOR_FIT)
     done = (state.errors.frames >= LEARNING[2]) | (
         (state.seconds >= LEARNING[0]) & (state.errors.frames >= LEARNING[1])
     )
@@ -132,19 +135,18 @@ def step(
     scale = jnp.concatenate([model.length + 0 * pose[:3], strength + 0 * pose[3:]])
     pose = jnp.where(sharp, jnp.concatenate([mean[:3], normalised(mean[3:POSE])]), pose * units) * scale
     spread = (jnp.where(sharp, covariance[:POSE, :POSE], own) + slow) * outer(scale)
+    flags |= flag(
+        shown & (position_variance(spread) > (WIDE * model.length * model.nearest_sensor(each.pose[:3])) ** 2),
+        Status.AMBIGUOUS,
+    )
     # A slow error changes over about the frames in which it shows.
     doubt = jnp.sqrt(diagonal(covariance)[POSE:] + diagonal(slow) / noise.RECENT**2)
     rates = (model.length * mean[POSE:-3], cross(mean[3:POSE], mean[-3:]), model.length * doubt[:3], doubt[3:])
-    rates = tuple(jnp.where(sharp & (intake.tick > 0), a / intake.tick, jnp.nan).T for a in rates)
+    timed = [jnp.where(sharp & (intake.tick > 0), a / intake.tick, jnp.nan).T for a in rates]
     values = (pose[:3] + model.origin[:, None], pose[3:], spread, each.remaining)
     background = MICROTESLA * state.beliefs.background + 0 * pose[:3].T
-    latest = Latest(
-        *(jnp.where(shown, a, jnp.nan).T for a in values),
-        (dof * shown).astype(np.int32),
-        flags,
-        *rates,
-        jnp.nan_to_num(background),
-    )
+    own_values = [jnp.where(shown, a, jnp.nan).T for a in values]
+    latest = Latest._make([*own_values, (dof * shown).astype(np.int32), flags, *timed, jnp.nan_to_num(background)])
     return state._replace(motion=motion), latest, plain
 
 
@@ -166,8 +168,8 @@ def _found(setup: Setup, state: State, readings: Array, span: Array, careful: bo
     reach += dot(change[3:], change[3:]) / (dot(pose[3:], pose[3:]) + TINY) / 4
     limit = trust[2] * chi_square_quantile(quick.frames.used[0] - model.unknowns, POOR)
     steady = (solution.gain[0] * reach.max() < LINEAR) & (solution.remaining[0] < limit)
-    known = (state.motion.age < STALE).all() & (state.errors.frames > LEARNING[1])
-    patience = jnp.where(known, PATIENCE[1], jnp.minimum(2**search.failed, PATIENCE[0])) * model.magnets
+    known = (state.motion.age < STALE).all() & (state.errors.frames > 4 * PATIENCE[0])
+    patience = jnp.where(known, PATIENCE[1], PATIENCE[0]) * model.magnets
     state = state._replace(search=search._replace(waited=search.waited + 1))
 
     def with_care() -> tuple[State, Sighting, Array]:
@@ -175,9 +177,9 @@ def _found(setup: Setup, state: State, readings: Array, span: Array, careful: bo
             model, observed(model, readings, trust, state.beliefs), state.beliefs, start, STEPS
         )
         poor = ~(chi_square < limit)
-        due = search.waited + 1 >= jnp.where(poor, jnp.minimum(2**search.failed, PATIENCE[0]), patience)
+        due = search.waited + 1 >= jnp.where(poor, jnp.minimum(2**search.failed, PATIENCE[0] * model.magnets), patience)
         better, pose = lax.cond(
-            due, lambda: _after_search(setup, state, readings, trust, pose, chi_square), lambda: (state, pose)
+            due, lambda: _after_search(setup, state, readings, trust, pose, chi_square, poor), lambda: (state, pose)
         )
         again = noise.trust(model, setup.stated, better.errors, readings)
         return better, sighted(model, observed(model, readings, again, better.beliefs), better.beliefs, pose), again
@@ -187,25 +189,30 @@ def _found(setup: Setup, state: State, readings: Array, span: Array, careful: bo
 
 
 def _after_search(
-    setup: Setup, state: State, readings: Array, trust: Array, pose: Array, chi_square: Array
+    setup: Setup, state: State, readings: Array, trust: Array, pose: Array, chi_square: Array, poor: Array
 ) -> tuple[State, Array]:
     """Every other search starts from nothing, in case the background has changed or was never right."""
     model, search = setup.model, state.search
-    fresh = search.failed % 2 == 0
+    first = state.errors.frames == 0
+    fresh = first | (jnp.where(poor, search.failed, search.turn) % 2 == 1)
     beliefs = _chosen(fresh, afresh(model, setup.blank, readings), state.beliefs)
     seen = observed(model, readings, trust, beliefs)
     found, rivalled = searched(model, seen, state.pose)
     found, least = descended(model, seen, beliefs, found, 2 * STEPS)
-    chi_square = jnp.where(is_present(each_magnet(pose)).any(), jnp.nan_to_num(chi_square, nan=jnp.inf), jnp.inf)
+    chi_square = jnp.where(first | jnp.isnan(chi_square), jnp.inf, chi_square)
     spare = model.channels - model.unknowns - 3
     # With few channels to spare, the unknowns that a fresh start frees often explain nearly all.
-    decisive = DECISIVE * jnp.maximum(least, jnp.where(state.errors.frames > 0, trust[2] * spare / 2, 0)) < chi_square
+    decisive = DECISIVE * jnp.maximum(least, trust[2] * spare / 2) < chi_square
     taken = jnp.where(fresh, decisive, least < chi_square - RIVAL)
     blank = State.blank(setup)._replace(intake=state.intake, beliefs=beliefs)
     state = _chosen(taken & fresh, blank, state)
     same = taken | (least < chi_square + RIVAL)
-    failed = jnp.where(search.failed >= PATIENCE[0], search.failed - 1, search.failed + 1)
-    search = Search(0 * failed, failed, jnp.where(same, rivalled, search.rivalled).astype(failed.dtype))
+    failed = (search.failed + jnp.where(search.failed < PATIENCE[0], 1, -1)) * (
+        poor & ~(taken & (least < chi_square / 2))
+    )
+    search = Search(
+        0 * failed, failed, 1 - search.turn, jnp.where(same, rivalled, search.rivalled).astype(failed.dtype)
+    )
     return state._replace(search=search), jnp.where(taken, found, pose)
 
 
@@ -215,14 +222,20 @@ def _learnt(
     """The state with what a frame teaches, in which some magnets are `sharp`."""
     model, solution, frames = setup.model, sighting.solution, sighting.frames
     fading = jnp.minimum(seconds / MEMORY[0], 1 / MEMORY[1])
-    first = state.errors.frames == 0
-    errors = _chosen(sharp.any(), noise.learnt(state.errors, sighting, trust, fading), state.errors)
+    first, usable = state.errors.frames == 0, (frames.used[0] >= model.unknowns) & jnp.isfinite(solution.remaining[0])
+    errors = _chosen(
+        usable & (sharp.any() | fits.all() | first), noise.learnt(state.errors, sighting, trust, fading), state.errors
+    )
     # Beliefs from the first frames rest on a noise that was only guessed, so they fade sooner.
     keep = 1 - jnp.clip(2 / (errors.frames + 1), fading, 1)
     after, blank = sighting.after, setup.blank
     information = keep * after.information + (1 - keep) * blank.information
-    after = after._replace(information=information, firmness=keep * after.firmness * sharp)
-    beliefs = _chosen(sharp.any() & (fits.all() | first), after, state.beliefs)
-    pose = in_frame(solution.pose + jnp.tile(sharp, POSE)[:, None] * solution.step, 1 / frames.scale)
-    pose = jnp.where((frames.used >= model.unknowns) & jnp.isfinite(pose).all(), pose, state.pose)
-    return state._replace(beliefs=beliefs, errors=errors, pose=pose, seconds=state.seconds + seconds * sharp.any())
+    after = after._replace(information=information, firmness=keep * after.firmness)
+    beliefs = _chosen(usable & (fits.all() | first), after, state.beliefs)
+    beliefs = beliefs._replace(firmness=beliefs.firmness * (sharp | ~usable))
+    pose = each_magnet(solution.pose) + sharp * each_magnet(solution.step)
+    there = significance(pose[3:], own_blocks(solution.covariance, model.magnets)) > 1
+    there &= dot(pose[:3], pose[:3]) < FARTHEST**2
+    pose = in_frame(pose.at[3:].multiply(there).reshape(-1, 1), 1 / frames.scale)
+    pose = jnp.where(usable & jnp.isfinite(pose).all(), pose, state.pose)
+    return state._replace(beliefs=beliefs, errors=errors, pose=pose, seconds=state.seconds + seconds * usable)

@@ -66,7 +66,9 @@ class Tracker:
             raise InputError(
                 f"a step takes one frame and one interval, got shapes {readings.shape} and {interval.shape}"
             )
-        state, latest, _ = step(*jax.tree.map(jnp.asarray, (self._setup, state)), readings, interval)
+        state, latest, _ = step(
+            jax.tree.map(jnp.asarray, self._setup), jax.tree.map(jnp.asarray, state), readings, interval
+        )
         fields = latest if self.rig.magnets else jax.tree.map(lambda a: a[0], latest)
         return state, Track(times=interval, **fields._asdict())
 
@@ -94,6 +96,11 @@ class Tracker:
     def prepare(self) -> None:
         """Compile now, which the first `update` would otherwise do."""
         assert self._kernels
+
+    @property
+    def rate(self) -> float:
+        """The recent frames a second; NaN before the second frame."""
+        return 1 / (float(self.state.intake.tick) or math.nan)
 
     @property
     def noise(self) -> Noise:

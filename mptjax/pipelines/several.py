@@ -78,19 +78,21 @@ def joint_paths(
         seen = _sighted(model, fits, anchors.strength, anchors.present & (fits.status & UNSOUND == 0))
         return anchors, smoothed_path(model.alone, seen, conditions.model_error, time, anchors, steady)
 
+    assert unsure is not None
     fits = first
     if is_traced(fits) or fits.rivalled.any():
         chain = chained(model, observed, fits, strength)
         order = np.arange(len(strength))[:, None] // model.magnets * model.magnets + chain.order
         first, unsure = jax.tree.map(lambda a: a[order, np.arange(order.shape[1])], (first, unsure))
-        there = chain.moment.any(-1)
+        there = xp.any(chain.moment, -1)
         linked = about(xp.where(there[..., None], chain.position, np.nan), chain.moment, there)
         crowded = first.rivalled.reshape(-1, model.magnets, order.shape[1]).any((1, 2)).repeat(model.magnets)
         fits, unsure = choose(crowded, (linked, chain.broken), (first, unsure))
     anchors, path = smoothed(fits)
     held = _bridged(anchors.chosen.anchored & ~time.bad) & ~path.loose
     along = (model.origin + model.length * path.pose[..., :3], strength[..., None] * path.pose[..., 3:])
-    fits = about(*choose(held, along, (fits.position, fits.moment)), held)
+    position, moment = choose(held, along, (fits.position, fits.moment))
+    fits = about(position, moment, held)
     anchors, path = smoothed(fits)
     doubtful = unsure | _bridged(fits.rivalled & (fits.status & Status.AMBIGUOUS.value > 0))
     return fits, anchors._replace(chosen=anchors.chosen._replace(ambiguous=doubtful)), path
@@ -122,7 +124,7 @@ def with_swaps_told(conditions: Conditions, doubtful: Numeric, magnets: int, tim
     """`conditions`, with a finding for each recording whose magnets are `doubtful` (recordings × magnets, frames)."""
     if is_traced(doubtful, times):
         return conditions
-    frames, findings = np.asarray(doubtful).reshape(-1, magnets, doubtful.shape[1]).any(1), []
+    frames, findings = np.asarray(doubtful).reshape(-1, magnets, doubtful.shape[1]).max(1), []
     clock = np.reshape(0 * frames if times is None else times, (-1, frames.shape[1]))
     for index in np.flatnonzero(frames.any(1)):
         first = int(frames[index].argmax())

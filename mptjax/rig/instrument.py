@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Shaped
 
-from mptjax._core.arrays import Numeric, Same, Scalar, dot, is_traced, namespace
+from mptjax._core.arrays import Numeric, Scalar, dot, is_traced, namespace
 from mptjax._core.lanes import total
 from mptjax.sources.source import MU0_OVER_4PI, Reading, Source, Units, closed
 
@@ -98,12 +98,12 @@ class Instrument:
         return jnp.sqrt(total(total((self.sensors[:, 0] - position[:, None]) ** 2), jnp.minimum))
 
 
-def each_magnet(pose: Same) -> Same:
+def each_magnet(pose: Numeric) -> Array:
     """The poses (pose, lanes) of any number of magnets as those of one, with the magnets side by side in the lanes."""
-    return pose.reshape(Source.unknowns, -1)
+    return jnp.reshape(pose, (Source.unknowns, -1))
 
 
-def is_present(pose: Numeric) -> Numeric:
+def is_present(pose: Array) -> Array:
     """Whether there is a magnet at each of these poses of one."""
     return dot(pose[3:], pose[3:]) > 0
 

@@ -77,7 +77,7 @@ class Rig(eqx.Module):
         volume: Volume | None = None,
         noise: Noise | None = None,
         moment: Any = None,
-        magnets: int | None = None,
+        magnets: Any = None,
         source: Source | None = None,
         delay: Any = None,
         names: Sequence[str] | None = None,
@@ -283,7 +283,7 @@ def check_rig(rig: Any) -> None:
         raise InputError(f"expected a Rig, got {type(rig).__name__}; read a file with mptjax.load_rig")
 
 
-def with_magnets(rig: Rig, magnets: int | None) -> Rig:
+def with_magnets(rig: Rig, magnets: Any) -> Rig:
     """`rig`, with a caller's number of `magnets` in place of its own."""
     check_rig(rig)
     return rig if magnets is None else rig.replace(magnets=magnets)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mptjax._core.arrays import Numeric, Same, Scalar, as_precision, is_traced, namespace
+from mptjax._core.arrays import Numeric, Scalar, as_precision, is_traced, namespace
 from mptjax._core.errors import InputError
 from mptjax._runtime.memory import remembered
 from mptjax.rig.instrument import MICROTESLA, Instrument
@@ -70,7 +70,7 @@ class Model(Instrument):
     def dtype(self) -> np.dtype:
         return self.length.dtype
 
-    def for_each_magnet(self, values: Same) -> Same:
+    def for_each_magnet(self, values: Numeric) -> Numeric:
         """`values` (recordings, ·) repeated for the magnets of each."""
         return values if self.magnets == 1 else values.repeat(self.magnets, 0)
 

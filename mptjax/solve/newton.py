@@ -21,7 +21,6 @@ LAST_GAIN = {"float32": 0.1, "float64": 1e-8}
 """The gain in chi-square below which a step is the last: it moves the pose 0.3 or 10⁻⁴ standard errors."""
 LANDING = 5e-4
 """The squared error, in standard errors, that a last step may leave."""
-FIRST_DAMPING = 1e-3
 REACH = 0.5
 """The share of the way to the nearest sensor that one step may go. The field is far from linear beyond that."""
 
@@ -142,10 +141,11 @@ def descend(
     pose: Poses,
     iterations: Any,
     hold: Any = True,
+    damping: float = 1e-3,
     last_gain: Any = None,
     equations: Callable[[Poses], Normal] | None = None,
 ) -> tuple[Poses, Normal]:
-    """Levenberg-Marquardt from `pose`. Returns the best pose and its normal equations.
+    """Levenberg-Marquardt from `pose`, with this first `damping`. Returns the best pose and its normal equations.
 
     Unless the `last_gain` is given, it goes further than the quick attempt does, as if no last step followed.
     `equations` may replace the frames' own.
@@ -163,4 +163,4 @@ def descend(
     problem = Problem(lambda pose, count: equations(pose), propose, lambda a, b: a[-1, -1] <= b[-1, -1])
     blank = jnp.zeros((size + 1, size + 1, lanes), pose.dtype)
     start = Minimum(with_strength(frames, pose, hold), blank, jnp.ones(lanes, bool))
-    return minimise(problem, start, iterations, Damping(FIRST_DAMPING, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]
+    return minimise(problem, start, iterations, Damping(damping, 10 * float(jnp.finfo(pose.dtype).eps)))[:2]

@@ -117,7 +117,7 @@ def from_branches(model: Model, observed: Observed, conditions: Conditions, time
         return fixed(strength) + (live - fixed(live))
 
     if is_traced(model, observed, strength):  # the second step leaves the value, and corrects the derivative
-        start = jnp.asarray(strength, model.dtype)
+        start: Numeric = jnp.asarray(strength, model.dtype)
         better = repeat_for(2, lambda last: stepped(following(last)), start, is_traced(held))
     else:
         better = stepped(strength)

@@ -36,6 +36,13 @@ def assert_honest(result, position=POSITION, ok=0.95):
     assert np.mean(abs(sigmas(result, position)).max(1) > 6) < 0.002
 
 
+def test_a_faint_drift_of_the_gains_is_never_missed():
+    for seed in range(6):
+        drift = 0.004 * np.outer(TIMES / 6, np.random.default_rng(seed).normal(size=24))
+        result = mpt.track(RIG, readings_of(CUBE, POSITION, 3 * MOMENT, seed=seed) * (1 + drift), TIMES)
+        assert result.findings and np.mean(abs(sigmas(result)) < 1.96) > 0.85
+
+
 CURABLE = {
     "shape": (lambda: readings_of(ROD, POSITION, MOMENT, seed=7), {"shape"}),
     "uniform hum": (lambda: CLEAN + hum(50.03, np.tile(RANDOM[0, :3], 8)), {"hum"}),

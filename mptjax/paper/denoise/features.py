@@ -43,7 +43,7 @@ def _typical(differences: Vectors, series: Vectors) -> Float[Numeric, "series 1 
 
     Those within its rounding do not count: they come from a gap that was filled, and would make the median jump.
     """
-    counted = abs(differences) > 4 * jnp.finfo(series.dtype).eps * abs(series).max(1, keepdims=True)
+    counted = abs(differences) > 4 * jnp.finfo(series.dtype).eps * jnp.abs(series).max(1, keepdims=True)
     return (median_size(*(jnp.reshape(a, (len(a), -1)).T for a in (differences, counted))) / GAUSSIAN_MEDIAN)[
         :, None, None
     ]

@@ -1,6 +1,6 @@
 """One attempt on some frames: take magnets away, put them where they explain most, and refit all together."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -106,7 +106,7 @@ def _taken_away(model: Model, trial: Trial) -> Bool[Array, "magnets lanes"]:
 
 
 def _refitted(
-    model: Model, grid: Grid, frames: Frames, pose: Poses, searched: Numeric, crowded: Array
+    model: Model, grid: Grid, frames: Frames, pose: Poses, searched: Numeric, crowded: Any
 ) -> tuple[Poses, Array]:
     """Each stage of a search places one magnet, with even weights. One loop keeps one copy of the solver.
 

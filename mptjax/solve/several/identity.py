@@ -105,7 +105,7 @@ def _habits(seen: Sightings, frames: int) -> Habits:
     ranked = -xp.sort(xp.where(now.sharp, -now.strength, np.nan), axis=-1).mT
     strengths = median(ranked, full)
     scatter = xp.nan_to_num(2 * median(abs(ranked - strengths[..., None]), full)) ** 2 + SAME_STRENGTH**2
-    return Habits(*(a.repeat(frames, 0) for a in (stride, strengths, scatter)), np.arange(count) % frames == 0)
+    return Habits._make([*(a.repeat(frames, 0) for a in (stride, strengths, scatter)), np.arange(count) % frames == 0])
 
 
 @Kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mptjax._core.arrays import TINY, Numeric, namespace, repeat_while
+from mptjax._core.arrays import TINY, Numeric, Scalar, namespace, repeat_while
 from mptjax._core.backend import on_cpu
 from mptjax._core.series import neighbours
 from mptjax._core.statistics import chi_square_quantile, quantile
@@ -41,7 +41,7 @@ class _State(NamedTuple):
     due: Numeric
     tries: Numeric
     followed: Numeric
-    round: Numeric
+    round: Any
     busy: Any
 
 
@@ -86,6 +86,7 @@ def fit_together(model: Model, rows: Observed, frames: int, thorough: bool, trac
     followed = np.full((len(BARS), 2, count), -1, np.int32)
     start = _State(best, xp.isfinite(best.position[:, 0]), none, followed, np.int32(0), np.True_)
     best = repeat_while(lambda state: state.busy, advance, start, traced).best
+    assert best.flags is not None
     level, margin = _standard(best, frames)
     lost = flag(best.chi_square > level * margin * chi_square_quantile(best.dof, POOR), Status.NOT_CONVERGED)
     flags = xp.where(best.flags == Status.ABSENT.value, best.flags, lost[:, None] | best.flags)
@@ -111,7 +112,7 @@ def _followers(excess: Numeric, margin: Numeric, idle: Numeric, way: Numeric, fo
     return follows, source, xp.where(taken, source, followed)
 
 
-def _company(turn: Numeric) -> Numeric:
+def _company(turn: Numeric) -> Scalar:
     """The last turn whose frames all fit into one tile, which takes as long with few frames as with many."""
     xp = namespace(turn)
     turns = np.arange(max(TRIES.values()) + 2 * EARLY_TRIES, dtype=np.int32)
