@@ -106,9 +106,8 @@ def cures():
         error, _, ok = paired(track, position, True)
         errors.append(rms(error[ok]))
     kinds = ", ".join(finding.kind for finding in track.findings)
-    print(
-        f"\nTwo magnets with a shape, hum and offsets: {errors[1] / errors[0]:.2f} of perfect, {ok.mean():.1%} ok; {kinds}"
-    )
+    ratio = errors[1] / errors[0]
+    print(f"\nTwo magnets with a shape, hum and offsets: {ratio:.2f} of perfect, {ok.mean():.1%} ok; {kinds}")
 
 
 def memory():
