@@ -17,12 +17,13 @@ ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_
 def for_solvers() -> dict[str, Any] | None:
     """A CPU's widest vectors, which gain a quarter where they have 512 bits.
 
-    The compiler of jax 0.10 also has to be told to vectorise loops and keep barriers, for three times the speed.
+    The compiler of jax 0.10 has to be told to vectorise loops and keep barriers, for three times the speed. With such
+    wide vectors it rounds some lanes differently, so that a frame's result would depend on its place.
     """
     if not on_cpu():
         return None
     older = {"xla_cpu_use_fusion_emitters": False, "xla_disable_hlo_passes": "cse_barrier_expander"}
-    return {"xla_cpu_prefer_vector_width": 512} | (older if jax.__version_info__ < (0, 11) else {})
+    return older if jax.__version_info__ < (0, 11) else {"xla_cpu_prefer_vector_width": 512}
 
 
 def for_recursions() -> dict[str, Any] | None:
@@ -33,10 +34,11 @@ def for_recursions() -> dict[str, Any] | None:
 
 
 def for_one_frame() -> dict[str, Any] | None:
-    """Arrays so small that handing any of the work to a library or another thread costs more than doing it."""
-    if (options := for_solvers()) is None or jax.__version_info__ < (0, 11):
-        return options
-    return ON_ONE_CORE
+    """Arrays so small that handing any of the work to a library or another thread costs more than doing it.
+
+    The solvers' options will not do for jax 0.10, which cannot emit a barrier within one routine.
+    """
+    return ON_ONE_CORE if on_cpu() and jax.__version_info__ >= (0, 11) else None
 
 
 def in_one_piece(function: Callable[[Any], Any], argument: Any) -> Any:
