@@ -55,7 +55,7 @@ ESTIMATORS = {
     "locate_pairs": lambda rig, y, t: mpt.locate_pairs(rig, y),
     "track_hybrid": lambda rig, y, t: mpt.track_hybrid(rig, y, t.times),
 }
-QUICK = {(name, "cube") for name in ("measure", "record", "log_likelihood", "error_bound", "locate", "track")}
+QUICK = {(name, "cube") for name in ("measure", "record", "log_likelihood", "error_bound", "track")}
 """The rows whose gradients are checked in every run."""
 
 

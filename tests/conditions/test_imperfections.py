@@ -36,6 +36,7 @@ def assert_honest(result, position=POSITION, ok=0.95):
     assert np.mean(abs(sigmas(result, position)).max(1) > 6) < 0.002
 
 
+@pytest.mark.slow
 def test_a_faint_drift_of_the_gains_is_never_missed():
     for seed in range(6):
         drift = 0.004 * np.outer(TIMES / 6, np.random.default_rng(seed).normal(size=24))

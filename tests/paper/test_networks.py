@@ -92,6 +92,7 @@ def test_odd_series_give_finite_output(denoiser):
     np.testing.assert_allclose(denoise_poses(series, series, denoiser=denoiser).position[:2], series[:2], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_pipeline_traces_once_lowers_and_differentiates(x64, monkeypatch):
     truth, weights, rig = simulated("paper"), shipped_weights("hybrid"), PAPER.replace(background="none")
     readings, times = truth.readings[:32].astype(float), truth.times[:32]

@@ -84,6 +84,7 @@ def test_it_is_simulated_and_tracked():
     assert np.mean(mahalanobis(track, truth.position) < 7.815) > 0.9
 
 
+@pytest.mark.slow
 def test_it_is_calibrated():
     random, (position, moment) = np.random.default_rng(0), poses(600, 3)
     true = RIG.replace(positions=RIG.positions + random.normal(0, 1e-3, (8, 3)), offset=random.normal(0, 1e-5, 24))
