@@ -32,7 +32,7 @@ def accuracy():
         ).mean()
 
     trials = {
-        w: levels(tuning, *kalman(CUBE, tuning, w)[0][:2]) for w in itertools.product((1e-4, 3e-4, 1e-3), (1, 3, 10))
+        w: levels(tuning, *kalman(CUBE, tuning, w)[0][:2]) for w in itertools.product((3e-5, 1e-4, 3e-4), (0.3, 1, 3))
     }
     header("`cube`", "position N", "velocity N", "95% regions cover (%)", "ok (%)")
     for wander in {min(trials, key=lambda w, i=i: trials[w][i]) for i in (0, 1)}:
@@ -78,7 +78,7 @@ def stream():
             truth = CUBE.simulate(frames, seed=2027)
             readings = np.asarray(truth.readings) + EARTH
             readings -= (label == "no magnet") * np.asarray(RIG.measure(truth.position, truth.moment))
-            mpt.save_recording("run.csv", RIG, truth.times, readings)
+            mpt.save_recording("run.csv", RIG, np.arange(frames) / 5000, readings)
             taken, memory = process("-c", f"import os; os.system('cat run.csv | {live}')")
             if frames > 1000:  # the first run only fills the cache
                 row(label, f"{frames:,}", f"{frames / taken:,.0f}", memory)

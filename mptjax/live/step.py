@@ -32,6 +32,8 @@ LINEAR = 0.05
 STEPS = 12
 PATIENCE = (16, 256)
 """The most frames from one search to the next, while a magnet is lost or new, and while all is well."""
+PAUSE = 0.016
+"""The least seconds between searches for a lost magnet, so that fast sensors are kept up with."""
 DECISIVE = 4.0
 """All that was learnt is dropped if a fresh start explains a poor frame this many times better."""
 
@@ -167,9 +169,12 @@ def _found(setup: Setup, state: State, readings: Array, span: Array, careful: bo
     reach = dot(change[:3], change[:3]) / model.nearest_sensor(pose[:3]) ** 2
     reach += dot(change[3:], change[3:]) / (dot(pose[3:], pose[3:]) + TINY) / 4
     limit = trust[2] * chi_square_quantile(quick.frames.used[0] - model.unknowns, POOR)
-    steady = (solution.gain[0] * reach.max() < LINEAR) & (solution.remaining[0] < limit)
+    power = ((quick.frames.values * quick.frames.weights) ** 2).sum()
+    empty = power < trust[2] * chi_square_quantile(quick.frames.used[0], POOR)  # noise alone is worth no descent
+    steady = empty | ((solution.gain[0] * reach.max() < LINEAR) & (solution.remaining[0] < limit))
     known = (state.motion.age < STALE).all() & (state.errors.frames > 4 * PATIENCE[0])
-    patience = jnp.where(known, PATIENCE[1], PATIENCE[0]) * model.magnets
+    soon = jnp.clip(jnp.round(PAUSE / jnp.where(state.intake.tick > 0, state.intake.tick, 1)), *PATIENCE)
+    patience = jnp.where(known, PATIENCE[1], soon) * model.magnets
     state = state._replace(search=search._replace(waited=search.waited + 1))
 
     def with_care() -> tuple[State, Sighting, Array]:
@@ -177,7 +182,7 @@ def _found(setup: Setup, state: State, readings: Array, span: Array, careful: bo
             model, observed(model, readings, trust, state.beliefs), state.beliefs, start, STEPS
         )
         poor = ~(chi_square < limit)
-        due = search.waited + 1 >= jnp.where(poor, jnp.minimum(2**search.failed, PATIENCE[0] * model.magnets), patience)
+        due = search.waited + 1 >= jnp.where(poor, jnp.minimum(2**search.failed, soon * model.magnets), patience)
         better, pose = lax.cond(
             due, lambda: _after_search(setup, state, readings, trust, pose, chi_square, poor), lambda: (state, pose)
         )
