@@ -55,8 +55,14 @@ ESTIMATORS = {
     "locate_pairs": lambda rig, y, t: mpt.locate_pairs(rig, y),
     "track_hybrid": lambda rig, y, t: mpt.track_hybrid(rig, y, t.times),
 }
-QUICK = {(name, "cube") for name in ("measure", "record", "log_likelihood", "error_bound", "track")}
+QUICK = {(name, "cube") for name in ("measure", "record", "log_likelihood", "error_bound")}
 """The rows whose gradients are checked in every run."""
+
+
+@pytest.fixture(autouse=True)
+def _release_compiled_code():
+    """An estimator's row compiles thousands of programs, and Linux allows a process only 65,530 memory maps."""
+    jax.clear_caches()
 
 
 def nearest(found, truth):
